@@ -1,0 +1,29 @@
+"""Mistakes that a user can mend. Each message names the file, the cause and the remedy."""
+
+
+class SkyspeckError(Exception):
+    """The base of every error that the command line prints without a traceback."""
+
+
+class ImageError(SkyspeckError):
+    """An image is missing, unreadable, or unfit for the model."""
+
+
+class LabelError(SkyspeckError):
+    """Labels or detections are missing, unreadable, or contradict their images."""
+
+
+class ModelError(SkyspeckError):
+    """A model or an encoder's weights can't be found or loaded."""
+
+
+class OutputError(SkyspeckError):
+    """A result can't be written where it was asked for."""
+
+
+class SettingsError(SkyspeckError):
+    """An argument or a recipe value makes no sense."""
+
+
+class TrainingError(SkyspeckError):
+    """Training can't start or can't go on."""

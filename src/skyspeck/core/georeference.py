@@ -1,0 +1,37 @@
+"""Where a scene's pixels lie on the Earth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skyspeck.core import geometry
+from skyspeck.core.geometry import Array
+
+
+@dataclass(frozen=True)
+class Georeference:
+    """An affine map `x = a·col + b·row + c, y = d·col + e·row + f`, into the CRS given as WKT."""
+
+    transform: tuple[float, float, float, float, float, float]
+    crs: str
+
+    def to_map(self, points: Array) -> Array:
+        """Pixel coordinates of shape (..., 2) in the scene's own CRS."""
+        return geometry.apply_affine(np.reshape(self.transform, (2, 3)), points)
+
+    def to_pixels(self, points: Array) -> Array:
+        """The inverse of `to_map`."""
+        forward = np.vstack([np.reshape(self.transform, (2, 3)), [0, 0, 1]])
+        return geometry.apply_affine(np.linalg.inv(forward)[:2], points)
+
+    def to_lonlat(self, points: Array) -> Array:
+        """Pixel coordinates of shape (..., 2) as WGS 84 longitude and latitude."""
+        return reproject(self.to_map(points), self.crs, "EPSG:4326")
+
+
+def reproject(points: Array, source: str, target: str) -> Array:
+    """Points of shape (..., 2) from one CRS to another, always as x then y."""
+    from pyproj import Transformer
+
+    transformer = Transformer.from_crs(source, target, always_xy=True)
+    return np.stack(transformer.transform(points[..., 0], points[..., 1]), axis=-1)

@@ -1,0 +1,160 @@
+"""Labels and detections alike, as columns of numpy arrays."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike
+
+from skyspeck.core import geometry
+from skyspeck.core.geometry import Array
+
+Kind = Literal["upright", "oriented", "points"]
+
+_COLUMNS = ("boxes", "classes", "scores", "difficult", "crowd", "outlines", "areas")
+
+
+class Objects:
+    """The objects of one image. Index with a mask, indices or a slice: `found[found.scores > 0.5]`.
+
+    Attributes:
+        boxes: (N, 5) rows of `cx, cy, w, h, angle`, as `geometry` defines them.
+        classes: Indices into `names`.
+        names: The class names.
+        kind: Whether the boxes are upright, oriented, or points of no size.
+        scores: From 0 to 1. Labels have 1.
+        difficult: Objects that are neither rewarded nor punished.
+        crowd: Regions that hold many objects, as COCO has them.
+        outlines: The label's own shapely polygon in pixels, or None.
+        areas: The area that the label states, or NaN.
+    """
+
+    def __init__(
+        self,
+        boxes: ArrayLike,
+        classes: ArrayLike,
+        names: Sequence[str],
+        kind: Kind = "upright",
+        *,
+        scores: ArrayLike = 1.0,
+        difficult: ArrayLike = False,
+        crowd: ArrayLike = False,
+        outlines: Any = None,
+        areas: ArrayLike = np.nan,
+    ) -> None:
+        self.boxes: Array = np.asarray(boxes, dtype=np.float64).reshape(-1, 5)
+        self.names = tuple(names)
+        self.kind: Kind = kind
+        self.classes = self._column(classes, np.int64)
+        self.scores = self._column(scores, np.float64)
+        self.difficult = self._column(difficult, np.bool_)
+        self.crowd = self._column(crowd, np.bool_)
+        self.outlines = self._column(outlines, np.object_)
+        self.areas = self._column(areas, np.float64)
+
+    def _column(self, values: Any, dtype: type) -> Array:
+        column: Array = np.empty(len(self.boxes), dtype)
+        column[:] = values
+        return column
+
+    @staticmethod
+    def empty(names: Sequence[str], kind: Kind = "upright") -> "Objects":
+        return Objects(np.empty((0, 5)), 0, names, kind)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """One or more sets with the same names and kind, end to end."""
+        return parts[0].replace(**{key: np.concatenate([getattr(p, key) for p in parts]) for key in _COLUMNS})
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: Any) -> Self:
+        if isinstance(rows, int | np.integer):
+            rows = [rows]
+        return self.replace(**{key: getattr(self, key)[rows] for key in _COLUMNS})
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self):,} {self.kind} {self.counts()}>"
+
+    def replace(self, **changes: Any) -> Self:
+        """A shallow copy with some attributes changed."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    @property
+    def bounds(self) -> Array:
+        """Rows of `xmin, ymin, xmax, ymax`, around the outline where an oriented label has one."""
+        result = geometry.bounds(self.boxes)
+        if self.kind == "oriented" and (known := self.has_outline).any():
+            result[known] = shapely.bounds(self.outlines[known])
+        return result
+
+    @property
+    def has_outline(self) -> Array:
+        return shapely.is_geometry(self.outlines)
+
+    @property
+    def class_names(self) -> Array:
+        """The name of each object's class."""
+        return np.array(self.names, dtype=object)[self.classes]
+
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(self.classes, minlength=len(self.names))
+        return dict(zip(self.names, counts.tolist(), strict=True))
+
+    def shapes(self) -> Array:
+        """A shapely geometry for each object: its point, its outline where it has one, or its box."""
+        if self.kind == "points":
+            return shapely.points(self.boxes[:, :2])
+        result, bare = self.outlines.copy(), ~self.has_outline
+        result[bare] = geometry.polygons(self.boxes[bare])
+        return result
+
+    def with_names(self, names: Sequence[str]) -> Self:
+        """The same objects under another list of classes, matched by name. The rest are dropped."""
+        index = {name: number for number, name in enumerate(names)}
+        classes = np.array([index.get(name, -1) for name in self.names], dtype=np.int64)[self.classes]
+        return self.replace(classes=classes, names=tuple(names))[classes >= 0]
+
+    def as_kind(self, kind: Kind) -> Self:
+        """The same objects as upright boxes, as the smallest boxes around their outlines, or as points."""
+        if kind == self.kind:
+            return self
+        if kind == "points":
+            boxes = geometry.from_points(self.boxes[:, :2])
+        elif kind == "upright":
+            boxes = geometry.from_bounds(self.bounds)
+        else:
+            boxes, known = self.boxes.copy(), self.has_outline
+            boxes[known] = geometry.from_outlines(self.outlines[known])
+        return self.replace(boxes=boxes, kind=kind)
+
+    def transformed(self, matrix: ArrayLike) -> Self:
+        """The objects through a 2×3 affine matrix.
+
+        An upright box that is turned is drawn anew around its outline, or else around its corners.
+        """
+        affine = np.asarray(matrix, dtype=np.float64).reshape(2, 3)
+        outlines, known = self.outlines, self.has_outline
+        if known.any():
+            outlines = shapely.transform(outlines, lambda points: geometry.apply_affine(affine, points))
+        if self.kind == "oriented":
+            boxes = geometry.from_corners(geometry.apply_affine(affine, geometry.corners(self.boxes)))
+        else:
+            linear = np.abs(affine[:, :2])
+            boxes = np.zeros_like(self.boxes)
+            boxes[:, :2] = geometry.apply_affine(affine, self.boxes[:, :2])
+            boxes[:, 2:4] = self.boxes[:, 2:3] * linear[:, 0] + self.boxes[:, 3:4] * linear[:, 1]
+            if self.kind == "upright" and known.any() and linear[0].min() > 1e-9:
+                boxes[known] = geometry.from_bounds(shapely.bounds(outlines[known]))
+        growth = abs(affine[0, 0] * affine[1, 1] - affine[0, 1] * affine[1, 0])
+        return self.replace(boxes=boxes, outlines=outlines, areas=self.areas * growth)
+
+    def moved(self, dx: float = 0, dy: float = 0, scale: float | tuple[float, float] = 1) -> Self:
+        """The objects scaled about the origin, by one factor or one for x and y, then shifted."""
+        sx, sy = scale if isinstance(scale, tuple) else (scale, scale)
+        return self.transformed([[sx, 0, dx], [0, sy, dy]])

@@ -1,0 +1,45 @@
+"""What is known of a scene without reading its pixels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from skyspeck.core.georeference import Georeference
+from skyspeck.core.objects import Objects
+
+
+@dataclass(frozen=True)
+class SceneInfo:
+    """A scene's name, size and place.
+
+    Attributes:
+        name: The path by which results know the image: relative to the folder given, with `/`.
+        gsd: True metres per pixel, from the georeference or from `--gsd`.
+        date: The time of acquisition in ISO 8601, as precisely as it is known.
+        camera: Longitude and latitude of the camera, from EXIF.
+    """
+
+    name: str
+    width: int
+    height: int
+    bands: int = 3
+    dtype: str = "uint8"
+    georeference: Georeference | None = None
+    gsd: float | None = None
+    date: str | None = None
+    camera: tuple[float, float] | None = None
+
+
+class SceneObjects(NamedTuple):
+    """Objects, in the pixels of the scene that they lie on."""
+
+    scene: SceneInfo
+    objects: Objects
+
+
+class Region(NamedTuple):
+    """A rectangle of whole pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int

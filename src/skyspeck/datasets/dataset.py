@@ -1,0 +1,48 @@
+"""Scenes with their labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import shapely
+
+from skyspeck.core.objects import Kind, Objects
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.imagery.scene import Scene
+
+
+@dataclass(frozen=True)
+class LabelledScene:
+    """One scene and its objects, in its own pixels.
+
+    Attributes:
+        open: Opens the pixels, with the user's `--bands` and `--gsd`. The caller closes them.
+        complete: The shapely geometry, in pixels, within which every object is labelled. None means
+            the whole scene. Ground outside it is neither taught nor scored.
+    """
+
+    info: SceneInfo
+    objects: Objects
+    open: Callable[[], Scene]
+    complete: Any = None
+
+    def within(self, objects: Objects) -> Objects:
+        """Those objects whose centres lie where the labels are complete."""
+        if self.complete is None:
+            return objects
+        return objects[shapely.intersects_xy(self.complete, objects.boxes[:, 0], objects.boxes[:, 1])]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Labelled scenes whose objects all have the same `names` and `kind`. `source` names it in messages."""
+
+    scenes: tuple[LabelledScene, ...]
+    names: tuple[str, ...]
+    kind: Kind
+    source: str
+
+    @property
+    def objects(self) -> Objects:
+        """Every scene's objects, end to end."""
+        return Objects.concatenate([Objects.empty(self.names, self.kind), *(s.objects for s in self.scenes)])

@@ -1,0 +1,1 @@
+"""The architectures, each a task, and the torch runtime."""

@@ -1,0 +1,1 @@
+"""speck, the default detector."""

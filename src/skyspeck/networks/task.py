@@ -1,0 +1,145 @@
+"""What an architecture gives to the training loop, to export and to detection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from skyspeck.core.card import Bands, ModelCard
+from skyspeck.core.geometry import Array
+from skyspeck.core.objects import Kind
+from skyspeck.core.recipe import Recipe
+
+R = TypeVar("R", bound=Recipe)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Crops and their objects, in working pixels. Each crop's objects are padded to the same number, M ≥ 1.
+
+    Attributes:
+        pixels: (B, H, W, bands) raw values, as the network's tiles are.
+        boxes: (B, M, 5). Points carry a square of their usual spacing. Padding has size 1.
+        classes: (B, M), with −1 for padding.
+        ignored: (B, M). Objects to teach neither as objects nor as background: difficult ones, crowds,
+            and those that the crop's edge leaves too little of.
+        labelled: (B, H, W). False where labels may be missing, so that the ground is no background.
+        sharp: (B, H·k, W·k, bands), the crops before degradation, for a task that `needs_sharp`.
+    """
+
+    pixels: Tensor
+    boxes: Tensor
+    classes: Tensor
+    ignored: Tensor
+    labelled: Tensor
+    sharp: Tensor | None = None
+
+    @property
+    def taught(self) -> Tensor:
+        """(B, M): the objects that the network should find."""
+        return (self.classes >= 0) & ~self.ignored
+
+    def to(self, device: torch.device) -> "Batch":
+        held = {key: value for key, value in vars(self).items() if value is not None}
+        return replace(self, **{key: value.to(device, non_blocking=True) for key, value in held.items()})
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where training stands. `share` runs from 0 to 1 whether the budget is time, epochs or steps."""
+
+    step: int
+    share: float
+    epoch: float
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One forward pass, backward pass and update. A GAN has two in each step.
+
+    `objective(batch, progress)` runs under mixed precision and returns weighted losses by name, whose
+    sum is minimised. It may return none to sit the step out.
+    """
+
+    objective: nn.Module
+    optimisers: Sequence[torch.optim.Optimizer]
+
+
+class Normalise(nn.Module):
+    """Raw (B, H, W, bands) pixels to standardised (B, bands, H, W) ones, laid out channels-last."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, bands: Bands) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(bands.mean).view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(bands.std).view(1, -1, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.std.reciprocal()
+
+
+class Network(nn.Module):
+    """The part of a task that is averaged, saved and exported.
+
+    `forward(pixels, min_score)` takes one raw tile of shape (1, H, W, bands) and a scalar tensor. It
+    returns a tuple in the order of `outputs`: every candidate that scores at least that much, decoded
+    but not suppressed, as `boxes` (N, 5) in the tile's pixels, `scores` (N,) and int64 `classes` (N,).
+    A network that makes an `image` gives it as (1, H·k, W·k, bands), in raw units.
+    """
+
+    outputs: tuple[str, ...] = ("boxes", "scores", "classes")
+
+    float_modules: tuple[str, ...] = ()
+    """Submodules, by their dotted names, whose convolutions INT8 must leave in float."""
+
+
+class Task(nn.Module, Generic[R]):
+    """An architecture's network, optimisers and named losses.
+
+    The constructor builds the network from the card and the recipe alone: it reads no data and fetches
+    nothing, since it also serves to load a saved model.
+    """
+
+    recipe_type: ClassVar[type[Recipe]]
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {}
+    """Named recipes, as changes to the defaults of `recipe_type`."""
+    kinds: ClassVar[tuple[Kind, ...]] = ("upright",)
+    needs_sharp: ClassVar[bool] = False
+
+    network: Network
+
+    def __init__(self, card: ModelCard, recipe: R) -> None:
+        super().__init__()
+        self.card = card
+        self.recipe = recipe
+
+    @classmethod
+    def fit_recipe(cls, recipe: R, lengths: Array) -> R:
+        """Fill in `working_scale` and `crop` where they are unset.
+
+        `lengths` are the objects' longer sides in the pixels that the model will be given.
+        """
+        raise NotImplementedError
+
+    def prepare(self, sizes: Array, fresh: bool) -> None:
+        """Get ready to train on objects of these (N, 2) widths and heights, in working pixels.
+
+        With `fresh`, fetch pretrained weights and fit the network to the data. Without it the network's
+        weights are about to be loaded, by `--init` or `--resume`.
+        """
+
+    def describe(self) -> dict[str, Any]:
+        """Fields of the card that the architecture decides, such as `tiling`."""
+        return {}
+
+    def phases(self) -> list[Phase]:
+        """Make the optimisers. Called once, with the task on its device. The task is its own usual objective."""
+        raise NotImplementedError
+
+    def rate(self, progress: Progress) -> float:
+        """The factor on every learning rate: a short warm-up, flat for a third, then linear to zero."""
+        return min(1.0, (progress.step + 1) / 50) * min(1.0, 1.5 * (1 - progress.share))
