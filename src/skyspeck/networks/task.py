@@ -137,7 +137,7 @@ class Task(nn.Module, Generic[R]):
         return {}
 
     def phases(self) -> list[Phase]:
-        """Make the optimisers. Called once, with the task on its device. The task is its own usual objective."""
+        """Make the optimisers. Called once, with the task on its device."""
         raise NotImplementedError
 
     def rate(self, progress: Progress) -> float:
