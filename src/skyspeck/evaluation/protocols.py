@@ -60,11 +60,10 @@ class Protocol:
     def choices(self, pairs: Pairs, crowd: Array) -> Pairs:
         """The pairs that may be matched, by detection and then best first."""
         # Of two equal fits, pycocotools keeps the later label and DOTA's tool the earlier.
-        ties = -pairs.truth if self.name == "coco" else pairs.truth
-        pairs = pairs.take(np.lexsort((ties, -pairs.fit, crowd[pairs.truth], pairs.found)))
-        if self.name == "dota":
-            return pairs.take(first_of_each(pairs.found) | crowd[pairs.truth])
-        return pairs
+        if self.name != "dota":
+            return pairs.take(np.lexsort((-pairs.truth, -pairs.fit, pairs.found)))
+        pairs = pairs.take(np.lexsort((pairs.truth, -pairs.fit, crowd[pairs.truth], pairs.found)))
+        return pairs.take(first_of_each(pairs.found) | crowd[pairs.truth])
 
     def areas(self, side: Pool) -> Array:
         """The area by which each object falls into a size band: the label's own, where it states one."""
