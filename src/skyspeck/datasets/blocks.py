@@ -1,0 +1,77 @@
+"""Cutting one scene, or scenes that all share ground, into parts that can lie on different sides."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import shapely
+
+from skyspeck.core.geometry import Array
+from skyspeck.datasets import footprints
+from skyspeck.datasets.dataset import LabelledScene
+
+_LEAST_GAP = 32
+_LEVELS = 3
+
+
+class Blocks:
+    """Rectangles of ground that hold about as many objects each, cut where fewest objects lie.
+
+    Args:
+        placements: For each scene, the 2×3 matrix from its pixels to a plane that all share.
+    """
+
+    def __init__(self, scenes: Sequence[LabelledScene], placements: Sequence[Array]) -> None:
+        self._placed = list(zip(scenes, placements, strict=True))
+        boxes = np.concatenate([s.objects.transformed(matrix).boxes for s, matrix in self._placed])
+        ground = shapely.total_bounds([footprints.apply_to_shape(m, _labelled(s)) for s, m in self._placed])
+        self.gap = max(_LEAST_GAP, float(np.percentile(np.hypot(boxes[:, 2], boxes[:, 3]), 95)))
+        leaves = _cut(ground, boxes[:, :2], np.arange(len(boxes)), self.gap, _LEVELS)
+        self._rectangles = shapely.box(*np.array([bounds for bounds, _ in leaves]).T)
+        #: For each block, the objects that are clear of every cut, as indices into all the scenes' objects.
+        self.members: list[Array] = [members for _, members in leaves]
+
+    def sides(self, held_out: Array) -> tuple[list[LabelledScene], list[LabelledScene]]:
+        """The scenes confined to the blocks for training, and to those held out, with a gap between."""
+        return self._clear_of(self._rectangles[held_out]), self._clear_of(self._rectangles[~held_out])
+
+    def _clear_of(self, rectangles: Array) -> list[LabelledScene]:
+        barred = shapely.buffer(shapely.union_all(rectangles), self.gap / 2, join_style="mitre")
+        scenes = []
+        for scene, matrix in self._placed:
+            back = np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))[:2]
+            complete = shapely.difference(_labelled(scene), footprints.apply_to_shape(back, barred))
+            if complete.area >= 1:
+                part = replace(scene, complete=complete)
+                scenes.append(replace(part, objects=part.within(scene.objects)))
+        return scenes
+
+
+def _labelled(scene: LabelledScene) -> Any:
+    return footprints.extent(scene.info) if scene.complete is None else scene.complete
+
+
+def _cut(bounds: Array, centres: Array, members: Array, gap: float, levels: int) -> list[tuple[Array, Array]]:
+    """Halve a rectangle again and again, across its longer side where the objects allow it."""
+    for axis in np.argsort(bounds[:2] - bounds[2:]) if levels else ():
+        along = centres[members, axis]
+        if (line := _quiet_line(np.sort(along), gap)) is not None:
+            low, high = bounds.copy(), bounds.copy()
+            low[axis + 2] = high[axis] = line
+            return [
+                *_cut(low, centres, members[along < line - gap / 2], gap, levels - 1),
+                *_cut(high, centres, members[along > line + gap / 2], gap, levels - 1),
+            ]
+    return [(bounds, members)]
+
+
+def _quiet_line(along: Array, gap: float) -> float | None:
+    """The position that best halves sorted coordinates while leaving few of them in the gap."""
+    lines = (along[1:] + along[:-1]) / 2
+    below = np.searchsorted(along, lines - gap / 2)
+    above = len(along) - np.searchsorted(along, lines + gap / 2, side="right")
+    lost = len(along) - below - above
+    worth = np.minimum(below, above) - 2 * lost
+    usable = np.minimum(below, above) > lost / 2
+    return float(lines[usable][np.argmax(worth[usable])]) if usable.any() else None
