@@ -1,13 +1,14 @@
 """Scenes with their labels."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import shapely
 
 from skyspeck.core.objects import Kind, Objects
 from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.findings import Findings
 from skyspeck.imagery.scene import Scene
 
 
@@ -19,12 +20,16 @@ class LabelledScene:
         open: Opens the pixels, with the user's `--bands` and `--gsd`. The caller closes them.
         complete: The shapely geometry, in pixels, within which every object is labelled. None means
             the whole scene. Ground outside it is neither taught nor scored.
+        location: The image's path or URL, where it has one.
+        id: The image's id in a COCO file, by which a results list knows it.
     """
 
     info: SceneInfo
     objects: Objects
     open: Callable[[], Scene]
     complete: Any = None
+    location: str | None = None
+    id: str | None = None
 
     def within(self, objects: Objects) -> Objects:
         """Those objects whose centres lie where the labels are complete."""
@@ -35,12 +40,22 @@ class LabelledScene:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Labelled scenes whose objects all have the same `names` and `kind`. `source` names it in messages."""
+    """Labelled scenes whose objects all have the same `names` and `kind`.
+
+    Attributes:
+        source: Names the dataset in messages.
+        findings: What loading mended, dropped, missed or left out.
+        class_ids: The name, before any merging, of each category id in a COCO or YOLO file.
+        merges: The `--merge-classes` rules that were applied, which detections must follow too.
+    """
 
     scenes: tuple[LabelledScene, ...]
     names: tuple[str, ...]
     kind: Kind
     source: str
+    findings: Findings = field(default_factory=Findings)
+    class_ids: Mapping[str, str] = field(default_factory=dict)
+    merges: tuple[str, ...] = ()
 
     @property
     def objects(self) -> Objects:

@@ -1,0 +1,139 @@
+"""Choosing an output format, and writing objects in it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from skyspeck.core.atomic import atomic, check_free
+from skyspeck.core.errors import OutputError
+from skyspeck.core.notes import counted, note
+from skyspeck.core.scene_info import SceneInfo, SceneObjects
+from skyspeck.formats.features import check_placed
+from skyspeck.formats.results import Results, gathered
+
+
+@dataclass(frozen=True)
+class Format:
+    """An output format.
+
+    Attributes:
+        writer: The module in this package, and the function in it that takes a path and `Results`.
+        suffixes: Those that name the format. One that is written as a folder has none.
+        holds: What it can hold beyond upright boxes and classes.
+    """
+
+    name: str
+    writer: str
+    suffixes: tuple[str, ...]
+    holds: str
+
+    def can_hold(self, feature: str) -> bool:
+        return feature in self.holds.split()
+
+
+_GIS = "oriented points outlines scores difficult crowd"
+FORMATS = {
+    entry.name: entry
+    for entry in (
+        Format("gpkg", "geopackage.write", (".gpkg",), _GIS),
+        Format("geojson", "geojson.write", (".geojson",), _GIS),
+        Format("shapefile", "ogr.write_shapefile", (".shp",), _GIS),
+        Format("flatgeobuf", "ogr.write_flatgeobuf", (".fgb",), _GIS),
+        Format("geoparquet", "geoparquet.write", (".parquet", ".geoparquet"), _GIS),
+        Format("csv", "csv_table.write", (".csv",), "oriented points scores difficult crowd empty"),
+        Format("coco", "coco.write", (".json",), _GIS + " empty"),
+        Format("coco-results", "coco.write_results", (".json",), "oriented points outlines scores"),
+        Format("yolo", "yolo.write", (), "oriented points scores empty"),
+        Format("voc", "voc.write", (), "oriented points scores difficult empty"),
+        Format("dota", "dota.write", (), "oriented points difficult empty"),
+        Format("nwpu", "nwpu.write", (), "points empty"),
+        Format("dota-task1", "dota_results.write_task1", (".zip",), "oriented points scores"),
+        Format("dota-task2", "dota_results.write_task2", (".zip",), "points scores"),
+    )
+}
+_ALIASES = {"geopackage": "gpkg", "shp": "shapefile", "fgb": "flatgeobuf", "parquet": "geoparquet"}
+_ALIASES |= {"yolo-obb": "yolo", "pascal-voc": "voc", "cowc": "yolo"}
+
+
+def choose_format(path: Path, to: str | None = None) -> Format:
+    """The format that `to` names, or else the one that the path's suffix does."""
+    suffix = path.suffix.lower()
+    by_suffix = [entry for entry in FORMATS.values() if suffix in entry.suffixes]
+    if to is None:
+        if suffix == ".zip":
+            raise OutputError(f"{path} could be either DOTA task. Pass --to dota-task1 or --to dota-task2.")
+        if not by_suffix:
+            raise OutputError(
+                f"{path} doesn't name a format. End it in .gpkg, .geojson, .shp, .fgb, .parquet, .csv or "
+                ".json, or pass --to yolo, voc or dota for a folder."
+            )
+        return by_suffix[0]
+    chosen = FORMATS.get(_ALIASES.get(to.lower(), to.lower()))
+    if chosen is None:
+        raise OutputError(f"--to {to} is not a format. Choose from {', '.join(FORMATS)}.")
+    if by_suffix and chosen not in by_suffix and (chosen.name, suffix) != ("geojson", ".json"):
+        remedy = f"End it in {chosen.suffixes[0]}" if chosen.suffixes else "Name a folder"
+        raise OutputError(f"{path} has the suffix of another format than --to {to}. {remedy}.")
+    return chosen
+
+
+def check_output(
+    path: str | Path, to: str | None = None, overwrite: bool = False, scenes: Iterable[SceneInfo] = ()
+) -> Format:
+    """Refuse, before any work, an output that can't be written, or can't hold these scenes' objects."""
+    path = Path(path)
+    chosen = choose_format(path, to)
+    check_free(path, overwrite)
+    if chosen.suffixes and path.is_dir():
+        raise OutputError(f"{path} is a folder, and {chosen.name} is one file. Name a file.")
+    if chosen.name in ("shapefile", "flatgeobuf", "gpkg") and path.suffix.lower() not in chosen.suffixes:
+        raise OutputError(f"{path} must end in {chosen.suffixes[0]} for a GIS to open it.")
+    if not chosen.suffixes and path.is_file():
+        raise OutputError(f"{path} is a file, and {chosen.name} is a folder. Choose another output.")
+    _check_scenes(path, chosen, list(scenes))
+    return chosen
+
+
+def write_objects(
+    path: str | Path,
+    results: Iterable[SceneObjects],
+    to: str | None = None,
+    overwrite: bool = False,
+    *,
+    scored: bool = True,
+) -> list[str]:
+    """Write detections, or labels if not `scored`. Notes, and returns, what the format could not hold."""
+    path = Path(path)
+    chosen = check_output(path, to, overwrite)
+    module, function = chosen.writer.split(".")
+    with gathered(results, scored) as whole:
+        _check_scenes(path, chosen, whole.scenes)
+        with atomic(path, overwrite) as draft:
+            changes = getattr(import_module(f"skyspeck.formats.{module}"), function)(draft, whole)
+        losses = [*_losses(chosen, whole), *(changes or [])]
+    for loss in losses:
+        note(loss)
+    return losses
+
+
+def _check_scenes(path: Path, chosen: Format, scenes: list[SceneInfo]) -> None:
+    if chosen.name in ("geojson", "shapefile", "flatgeobuf", "geoparquet"):
+        check_placed(path, scenes, pixels_allowed=chosen.name != "geojson")
+
+
+def _losses(chosen: Format, results: Results) -> list[str]:
+    empty = 0 if results.scored else results.counts.count(0)
+    at_stake = {
+        "oriented": (results.kind == "oriented", "oriented boxes: each is the upright box around it"),
+        "outlines": (results.has_outlines and chosen.name != "dota", "outlines: each is its box"),
+        "scores": (results.scored and any(results.counts), "scores"),
+        "difficult": (results.has_difficult, "the difficult flag: those objects are ordinary ones"),
+        "crowd": (results.has_crowd, "the crowd flag: those regions are ordinary objects"),
+        "empty": (empty, f"images without objects: {counted(empty, 'negative example')} left out"),
+    }
+    return [
+        f"{chosen.name} can't hold {what}."
+        for feature, (present, what) in at_stake.items()
+        if present and not chosen.can_hold(feature)
+    ]
