@@ -1,0 +1,1 @@
+"""EFSOD: an edge-enhanced super-resolution GAN that feeds Faster R-CNN, trained as one."""

@@ -1,0 +1,21 @@
+"""The cross-model feature fusion module (CMFFM, section 3.3 of the paper)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Fusion(nn.Module):
+    """ReLU(BN(Conv1×1(Concat(F_ob, FA(F_sr))))), as wide as F_ob. FA is a bilinear resize."""
+
+    def __init__(self, width: int, fine_width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(width + fine_width, width, 1, bias=False)
+        self.norm = nn.BatchNorm2d(width)
+        # Starting near the identity keeps what the pretrained backbone knows.
+        self.conv.weight.data[:, :width, 0, 0] = torch.eye(width)
+
+    def forward(self, backbone_map: Tensor, fine_features: Tensor) -> Tensor:
+        aligned = F.interpolate(fine_features, backbone_map.shape[2:], mode="bilinear")
+        joined = torch.cat([backbone_map, aligned], dim=1)
+        return F.relu(self.norm(self.conv(joined)))

@@ -1,0 +1,113 @@
+"""EFSOD as a task for the training loop."""
+
+import math
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from skyspeck.core.card import ModelCard, Tiling
+from skyspeck.core.geometry import Array
+from skyspeck.core.notes import note
+from skyspeck.core.recipe import Recipe
+from skyspeck.networks.efsod.critics import Discriminator, load_perceptual
+from skyspeck.networks.efsod.network import Efsod
+from skyspeck.networks.efsod.objectives import DiscriminatorObjective, JointObjective, Judges
+from skyspeck.networks.efsod.recipe import RECIPES, UPSCALE, EfsodRecipe
+from skyspeck.networks.encoders import load_pretrained
+from skyspeck.networks.task import Phase, Task
+
+# In the pixels of the image that the detector sees.
+_MULTIPLE = 32
+_TILE = 1280
+_CROPS = (192, 384)
+
+
+class EfsodTask(Task[EfsodRecipe]):
+    recipe_type: ClassVar[type[Recipe]] = EfsodRecipe
+    recipes: ClassVar[dict[str, dict[str, Any]]] = RECIPES
+    needs_sharp: ClassVar[bool] = True
+
+    network: Efsod
+
+    def __init__(self, card: ModelCard, recipe: EfsodRecipe) -> None:
+        super().__init__(card, recipe)
+        self.network = Efsod(card.bands, len(card.classes), recipe)
+        self.judges = Judges(0, None, None)
+        self.discriminator: Discriminator | None = None
+
+    @classmethod
+    def fit_recipe(cls, recipe: EfsodRecipe, lengths: Array) -> EfsodRecipe:
+        """A crop holds the larger objects with some ground around them, and is the same for each control."""
+        scale = recipe.working_scale or 1.0
+        wanted = 1.5 * np.percentile(lengths, 90) * scale * recipe.enlargement if len(lengths) else 0
+        seen = math.ceil(np.clip(wanted, *_CROPS) / _MULTIPLE) * _MULTIPLE
+        crop = recipe.crop or seen // recipe.enlargement
+        return recipe.model_copy(update={"working_scale": scale, "crop": crop})
+
+    def prepare(self, sizes: Array, fresh: bool) -> None:
+        recipe, detector = self.recipe, self.network.detector
+        if recipe.coarsen > 1:
+            note(
+                f"This model will be for imagery {recipe.coarsen:g} times coarser than the labelled images. "
+                "If those are already as coarse as what you will detect on, use --recipe coarse."
+            )
+        if fresh:
+            load_pretrained(detector.encoder, recipe.encoder, recipe.weights)
+            if len(sizes):
+                detector.proposals.fit(sizes * recipe.enlargement)
+        if self.network.generator is not None:
+            self._appoint_judges()
+
+    def _appoint_judges(self) -> None:
+        recipe, bands, judges = self.recipe, self.card.bands.count, self.judges
+        whole = UPSCALE * recipe.crop if recipe.crop else _CROPS[0]
+        judges.patch = min(recipe.patch or whole, whole)
+        if recipe.adversarial_loss:
+            self.discriminator = judges.discriminator = Discriminator(
+                bands, recipe.critic_width, judges.patch
+            )
+        if recipe.perceptual_loss:
+            judges.perceptual = load_perceptual(
+                recipe.perceptual, recipe.perceptual_weights, bands, recipe.perceptual_stage
+            )
+
+    def describe(self) -> dict[str, Any]:
+        scale = self.recipe.enlargement
+        fields: dict[str, Any] = {
+            "tiling": Tiling(multiple=_MULTIPLE // scale, preferred=_TILE // scale),
+            "upscale": None if self.network.generator is None else UPSCALE,
+        }
+        if self.judges.perceptual is not None:
+            weights = Path(self.recipe.perceptual_weights).name
+            fields["training"] = {"perceptual": self.judges.perceptual.name, "perceptual_weights": weights}
+        return fields
+
+    def phases(self) -> list[Phase]:
+        recipe, network, judges = self.recipe, self.network, self.judges
+        if judges.perceptual is not None:
+            judges.perceptual.to(network.normalise.mean.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimisers = [self._detector_optimiser()]
+        if network.generator is not None:
+            optimisers.append(_adam(network.generator, recipe.generator_rate))
+        phases = [Phase(JointObjective(network, judges, self.card.bands, recipe), optimisers)]
+        if self.discriminator is not None:
+            objective = DiscriminatorObjective(self.discriminator, judges)
+            phases.append(Phase(objective, [_adam(self.discriminator, recipe.critic_rate)]))
+        return phases
+
+    def _detector_optimiser(self) -> torch.optim.Optimizer:
+        recipe, weights = self.recipe, list(self.network.detector.parameters())
+        groups = [
+            {"params": [w for w in weights if w.ndim > 1], "weight_decay": recipe.detector_decay},
+            {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
+        ]
+        if recipe.detector_optimiser == "sgd":
+            return torch.optim.SGD(groups, recipe.detector_rate, momentum=0.9)
+        return torch.optim.AdamW(groups, recipe.detector_rate, fused=True)
+
+
+def _adam(module: nn.Module, rate: float) -> torch.optim.Optimizer:
+    return torch.optim.Adam(module.parameters(), rate, betas=(0.9, 0.99), fused=True)
