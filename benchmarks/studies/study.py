@@ -1,0 +1,68 @@
+"""A study is a table of training runs, each a row."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True)
+class Run:
+    """An architecture, its `--set` values and a seed. Rows that differ only in `label` share one run."""
+
+    label: str
+    arch: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+
+
+class Column(NamedTuple):
+    """A figure's title, its key among a run's figures, and how to show it.
+
+    A `judged` figure is also given as a difference from the study's reference.
+    """
+
+    title: str
+    key: str
+    factor: float = 100
+    digits: int = 1
+    judged: bool = False
+
+
+class Trained(NamedTuple):
+    """A finished run: its model folder, and the arguments that it was trained with."""
+
+    folder: Path
+    data: str
+    val: str | None
+    device: str
+
+
+@dataclass(frozen=True)
+class Study:
+    """A table.
+
+    Attributes:
+        name: What `--study` calls it. `--study` also takes the name of its module.
+        runs: The rows. The first is the reference. Rows that differ from it only in seed give the spread.
+        columns: Shown after the usual accuracy columns. Keys name the card's `scores`, or `measure`'s.
+        measure: Further figures for a finished run. It is called in the process that trained the run, so
+            it must be a module-level function.
+        remark: A paragraph to print under the title.
+    """
+
+    name: str
+    title: str
+    runs: tuple[Run, ...]
+    columns: tuple[Column, ...] = ()
+    measure: Callable[[Trained], Mapping[str, float]] | None = None
+    remark: str = ""
+
+
+def find_studies() -> dict[str, tuple[Study, ...]]:
+    """This folder's studies, by the name of their module."""
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    modules = {name: importlib.import_module(f"{__package__}.{name}") for name in names}
+    return {name: module.STUDIES for name, module in modules.items() if hasattr(module, "STUDIES")}

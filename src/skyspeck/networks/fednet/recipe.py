@@ -1,0 +1,71 @@
+"""The settings of `yolov5s` and `fednet`. The defaults suit a short run on a CPU, from scratch."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from skyspeck.core.recipe import Recipe
+
+
+class FednetRecipe(Recipe):
+    """The paper's four switches, the readings that it leaves open, and the optimiser."""
+
+    minutes: PositiveFloat = 20
+    batch: PositiveInt = 4
+    crop: Annotated[int, Field(ge=64, multiple_of=32)] | None = None
+    average: Annotated[float, Field(ge=0, lt=1)] = 0.995
+
+    space_to_depth: bool = True
+    """Halve the backbone's maps by moving cells into channels, in place of strided convolutions."""
+    eca: bool = True
+    """End each stage of the backbone with efficient channel attention."""
+    swin: bool = True
+    """Put a pair of Swin Transformer blocks into the neck's bottlenecks (STPANet)."""
+    shape_iou: bool = True
+    """Train boxes by Shape-IoU in place of CIoU."""
+    shape_scale: Annotated[float, Field(ge=0, le=4)] = 0.0
+    """The exponent of Shape-IoU's shape weights. 0 weighs both sides of a box alike."""
+    spd_conv: bool = False
+    """Follow each space-to-depth with a 3×3 convolution, as SPD-Conv's authors do."""
+    window: Annotated[int, Field(ge=2, le=32)] = 8
+    """The side of a Swin window, in cells."""
+    swin_at: Literal["all", "top-down", "bottom-up"] = "all"
+    """Which of the neck's four blocks `swin` applies to."""
+
+    anchors: Literal["auto", "fit", "stock"] = "auto"
+    """`auto` fits anchors to the data when the stock ones miss more than 2% of the objects."""
+    match_all: bool = True
+    """Teach an object that suits no anchor through its nearest one, rather than not at all."""
+    objectness_gain: PositiveFloat = 8.0
+    """A factor on the objectness loss. Its published weight, (crop/640)², is too weak for small crops."""
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    """`sgd` is the paper's: Nesterov momentum, three epochs of warm-up, and a linear fall to 1%."""
+    learning_rate: PositiveFloat = 2e-3
+    """The highest learning rate."""
+    weight_decay: NonNegativeFloat = 0.05
+    """Decay on the weights of convolutions and linear layers."""
+
+
+PAPER: dict[str, Any] = {
+    "epochs": 100,
+    "batch": 16,
+    "crop": 640,
+    "working_scale": 640 / 1024,
+    "use_gsd": False,
+    "object_share": 0.0,
+    "mosaic": 1.0,
+    "zoom": 0.5,
+    "translation": 0.1,
+    "rotation": 10.0,
+    "flips": "left-right",
+    "hue": 0.1,
+    "saturation": 0.7,
+    "exposure": 0.7,
+    "contrast": 0.0,
+    "average": 0.9999,
+    "match_all": False,
+    "objectness_gain": 1.0,
+    "optimiser": "sgd",
+    "learning_rate": 0.01,
+    "weight_decay": 5e-4,
+}

@@ -1,0 +1,103 @@
+"""`yolov5s` and `fednet`, as the training loop sees them."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skyspeck.core.card import ModelCard, Tiling
+from skyspeck.core.geometry import Array
+from skyspeck.core.notes import note
+from skyspeck.networks.fednet.anchors import STRIDES, coverage, fit_anchors
+from skyspeck.networks.fednet.loss import detection_losses
+from skyspeck.networks.fednet.network import FednetNetwork
+from skyspeck.networks.fednet.recipe import PAPER, FednetRecipe
+from skyspeck.networks.task import Batch, Phase, Progress, Task
+
+_ENOUGH_COVERAGE = 0.98
+_MEDIAN_LENGTHS = (16.0, 48.0)
+_CROPS = (256, 640)
+_MOMENTUM = 0.937
+_WARM_UP_EPOCHS = 3
+_FINAL_RATE = 0.01
+
+
+class _Objective(nn.Module):
+    def __init__(self, network: FednetNetwork, recipe: FednetRecipe) -> None:
+        super().__init__()
+        self.network = network
+        self.recipe = recipe
+
+    def forward(self, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        levels = self.network.predict(batch.pixels)
+        with torch.autocast(batch.pixels.device.type, enabled=False):
+            return detection_losses(levels, self.network.anchors, batch, self.recipe)
+
+
+class FednetTask(Task[FednetRecipe]):
+    """An anchor-based detector of upright boxes, trained from scratch."""
+
+    recipe_type = FednetRecipe
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
+
+    network: FednetNetwork
+
+    def __init__(self, card: ModelCard, recipe: FednetRecipe) -> None:
+        super().__init__(card, recipe)
+        self.network = FednetNetwork(card.bands, len(card.classes), recipe)
+
+    @classmethod
+    def fit_recipe(cls, recipe: FednetRecipe, lengths: Array) -> FednetRecipe:
+        """Bring the median object to between two and six of the finest cells, by a power of two.
+
+        The crop is also the tile at detection, where neighbours overlap by a large object. It is made
+        to hold three of those, so that the overlap doesn't take most of the work.
+        """
+        median, large = np.quantile(lengths, [0.5, 0.99]).clip(min=1)
+        needed = math.log2(np.clip(median, *_MEDIAN_LENGTHS) / median)
+        scale = recipe.working_scale or 2.0 ** math.copysign(min(math.ceil(abs(needed)), 2), needed)
+        crop = recipe.crop or int(np.clip(64 * round(3 * large * scale / 64), *_CROPS))
+        return recipe.model_copy(update={"working_scale": scale, "crop": crop})
+
+    def prepare(self, sizes: Array, fresh: bool) -> None:
+        sizes = sizes[(sizes > 0).all(axis=1)]
+        if not fresh or self.recipe.anchors == "stock" or not len(sizes):
+            return
+        if self.recipe.flips == "all":
+            sizes = np.concatenate([sizes, sizes[:, ::-1]])
+        fitted = fit_anchors(sizes)
+        before, after = coverage(sizes, self.network.anchors), coverage(sizes, fitted)
+        if self.recipe.anchors == "fit" or before < min(_ENOUGH_COVERAGE, after):
+            self.network.anchors.copy_(fitted)
+            note(f"Fitted anchors suit {after:.1%} of the objects, where the stock ones suit {before:.1%}.")
+
+    def describe(self) -> dict[str, Any]:
+        tile = self.recipe.crop or _CROPS[1]
+        # ECA averages over the whole tile, so another size would change every gate.
+        fixed = tile if self.recipe.eca else None
+        return {"tiling": Tiling(multiple=STRIDES[-1], preferred=tile, fixed=fixed)}
+
+    def phases(self) -> list[Phase]:
+        layers = [part for part in self.network.modules() if isinstance(part, nn.Conv2d | nn.Linear)]
+        decayed = {id(layer.weight): layer.weight for layer in layers}
+        others = [parameter for parameter in self.network.parameters() if id(parameter) not in decayed]
+        groups = [
+            {"params": list(decayed.values()), "weight_decay": self.recipe.weight_decay},
+            {"params": others, "weight_decay": 0.0},
+        ]
+        rate = self.recipe.learning_rate
+        optimiser: torch.optim.Optimizer
+        if self.recipe.optimiser == "sgd":
+            optimiser = torch.optim.SGD(groups, rate, momentum=_MOMENTUM, nesterov=True)
+        else:
+            optimiser = torch.optim.AdamW(groups, rate, fused=True)
+        return [Phase(_Objective(self.network, self.recipe), [optimiser])]
+
+    def rate(self, progress: Progress) -> float:
+        if self.recipe.optimiser != "sgd":
+            return super().rate(progress)
+        # A run of under 30 epochs warms up over its first tenth instead.
+        warmth = min(1.0, max(progress.epoch / _WARM_UP_EPOCHS, 10 * progress.share))
+        return warmth * (1 - (1 - _FINAL_RATE) * progress.share)
