@@ -1,10 +1,18 @@
 """Lazily read pixels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
+from skyspeck.core.errors import ImageError
 from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import Region, SceneInfo
+from skyspeck.imagery.resizing import area_weights, cast, resize
+
+# A region of more values than this is shrunk a few rows at a time, and never held whole.
+_MOST_VALUES_HELD = 48 << 20
 
 
 @dataclass(frozen=True)
@@ -16,13 +24,35 @@ class Window:
 
 
 class Scene:
-    """An image of any size. `read` may be called from several threads."""
+    """An image of any size. `read` may be called from several threads.
+
+    Attributes:
+        rgb: Which bands, counted from 0, are red, green and blue, where that is known.
+    """
 
     info: SceneInfo
+    rgb: tuple[int, ...] | None = None
 
     def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
-        """A region inside the scene, or all of it, resampled to `size` (width, height) if that is given."""
+        """A region inside the scene, or all of it, resampled to `size` (width, height) if that is given.
+
+        The pixels are contiguous, finite, and the caller's to change.
+        """
+        region = region or Region(0, 0, self.info.width, self.info.height)
+        x, y, width, height = region
+        if not (0 <= x < x + width <= self.info.width and 0 <= y < y + height <= self.info.height):
+            raise ValueError(f"{region} is not inside {self.info.name}")
+        if size is None or tuple(size) == (width, height):
+            return self._read(region)
+        return self._read_resampled(region, size)
+
+    def _read(self, region: Region) -> Window:
         raise NotImplementedError
+
+    def _read_resampled(self, region: Region, size: tuple[int, int]) -> Window:
+        if region.width * region.height * self.info.bands > _MOST_VALUES_HELD and size[1] < region.height:
+            return _shrink_by_rows(self, region, size)
+        return resample(self._read(region), size)
 
     def close(self) -> None:
         """Release the file, if there is one."""
@@ -32,3 +62,99 @@ class Scene:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class DerivedScene(Scene):
+    """A view of another scene, which it closes when it is closed itself."""
+
+    def __init__(self, source: Scene, info: SceneInfo) -> None:
+        self.source, self.info, self.rgb = source, info, source.rgb
+
+    def close(self) -> None:
+        self.source.close()
+
+
+class ArrayScene(Scene):
+    """Pixels in memory, of shape (height, width) or (height, width, bands). NaN is blank."""
+
+    def __init__(self, pixels: Array, info: SceneInfo | None = None, valid: Array | None = None) -> None:
+        if pixels.ndim not in (2, 3) or not pixels.size:
+            raise ImageError(f"An array of shape {pixels.shape} is no image. Pass (height, width, bands).")
+        self.pixels, self.valid = np.atleast_3d(pixels), valid
+        height, width, bands = self.pixels.shape
+        self.info = info or SceneInfo("array", width, height, bands, pixels.dtype.name)
+        self.rgb = (0, 1, 2) if bands in (3, 4) else None
+
+    def _read(self, region: Region) -> Window:
+        part = slices(region)
+        return make_window(self.pixels[part].copy(), None if self.valid is None else self.valid[part].copy())
+
+
+def slices(region: Region) -> tuple[slice, slice]:
+    """The index of a region in an array of the whole scene."""
+    return slice(region.y, region.y + region.height), slice(region.x, region.x + region.width)
+
+
+def grid(region: Region, width: int, height: int) -> Iterator[Region]:
+    """The region cut into pieces of at most this size, row by row."""
+    right, bottom = region.x + region.width, region.y + region.height
+    for y in range(region.y, bottom, height):
+        for x in range(region.x, right, width):
+            yield Region(x, y, min(width, right - x), min(height, bottom - y))
+
+
+def padded(region: Region, margin: int, info: SceneInfo) -> tuple[Region, Region]:
+    """The region with as much of a margin as the scene has, and the region's place within that."""
+    x, y = max(region.x - margin, 0), max(region.y - margin, 0)
+    right = min(region.x + region.width + margin, info.width)
+    bottom = min(region.y + region.height + margin, info.height)
+    return Region(x, y, right - x, bottom - y), region._replace(x=region.x - x, y=region.y - y)
+
+
+def make_window(pixels: Array, valid: Array | None) -> Window:
+    """A window in which NaN and infinity are blank, and are overwritten with zero."""
+    if pixels.dtype.kind == "f" and not (finite := np.isfinite(pixels)).all():
+        pixels[~finite] = 0
+        valid = finite.all(axis=2) if valid is None else valid & finite.all(axis=2)
+    return Window(pixels, None if valid is None or valid.all() else valid)
+
+
+def resample(window: Window, size: tuple[int, int]) -> Window:
+    """A window at `size` (width, height): area means when shrinking, bilinear when enlarging.
+
+    Blank pixels take no part, and a new pixel is blank when they make up more than half of it.
+    """
+    if window.pixels.shape[1::-1] == tuple(size):
+        return window
+    if window.valid is None:
+        return Window(resize(window.pixels, size))
+    return _from_weighted(resize(_weighted(window), size), window.pixels.dtype)
+
+
+def _weighted(window: Window) -> Array:
+    """(height, width, bands + 1) floats: the pixels with blank ones zeroed, then their weight."""
+    height, width, bands = window.pixels.shape
+    result = np.ones((height, width, bands + 1), np.result_type(window.pixels.dtype, np.float32))
+    valid = True if window.valid is None else window.valid[..., None]
+    result[..., :bands] = np.where(valid, window.pixels, 0)
+    result[..., bands:] = valid
+    return result
+
+
+def _from_weighted(weighted: Array, dtype: np.dtype) -> Window:
+    weight = weighted[..., -1:]
+    return make_window(cast(weighted[..., :-1] / np.maximum(weight, 1e-6), dtype), weight[..., 0] >= 0.5)
+
+
+def _shrink_by_rows(scene: Scene, region: Region, size: tuple[int, int]) -> Window:
+    bands, dtype = scene.info.bands, np.dtype(scene.info.dtype)
+    total = np.zeros((size[1], size[0], bands + 1), np.result_type(dtype, np.float32))
+    for piece in grid(region, region.width, max(1, _MOST_VALUES_HELD // (8 * region.width * bands))):
+        window, narrow = scene.read(piece), (size[0], piece.height)
+        if window.valid is None:
+            rows = _weighted(Window(resize(window.pixels.astype(total.dtype), narrow)))
+        else:
+            rows = resize(_weighted(window), narrow)
+        first, weights = area_weights(piece.y - region.y, piece.height, region.height / size[1], size[1])
+        total[first : first + len(weights)] += np.tensordot(weights, rows, axes=1)
+    return _from_weighted(total, dtype)

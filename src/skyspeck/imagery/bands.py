@@ -1,0 +1,190 @@
+"""Learning what pixels a model takes, and bringing other pixels to that form."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from skyspeck.core.card import Bands
+from skyspeck.core.errors import ImageError
+from skyspeck.core.geometry import Array
+from skyspeck.core.notes import counted
+from skyspeck.core.scene_info import Region, SceneInfo
+from skyspeck.imagery.levels import sample_pixels, value_range
+from skyspeck.imagery.notices import note_once
+from skyspeck.imagery.resizing import cast
+from skyspeck.imagery.scene import DerivedScene, Scene, Window
+
+_MOST_SCENES_SAMPLED = 48
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+Stretch = tuple[Array, Array]  # A gain and an offset: one of each, or one for each band.
+
+
+def measure_bands(openers: Sequence[Callable[[], Scene]]) -> Bands:
+    """The bands of a model that is to learn from these scenes.
+
+    8-bit RGB keeps the scaling that pretrained encoders know. Anything else is measured.
+    """
+    kinds = []
+    for opener in openers:
+        with opener() as scene:
+            kinds.append((scene.info, scene.rgb))
+    if not kinds:
+        raise ImageError("There are no images to learn from. Check --images.")
+    count = _shared_count(kinds)
+    dtype = Counter(info.dtype for info, _ in kinds).most_common(1)[0][0]
+    if (count, dtype) == (3, "uint8"):
+        return Bands()
+    typical = [opener for opener, (info, _) in zip(openers, kinds, strict=True) if info.dtype == dtype]
+    chosen = np.linspace(0, len(typical) - 1, min(len(typical), _MOST_SCENES_SAMPLED)).astype(int)
+    samples = []
+    for index in chosen:
+        with typical[index]() as scene:
+            most = min(500_000, 8_000_000 // count) // len(chosen)
+            samples.append(_pick(sample_pixels(scene, most), _picks_for(scene, count), count))
+    sample = np.concatenate(samples).astype(np.float64)
+    if not len(sample):
+        raise ImageError(
+            f"{kinds[0][0].name} and the other training images are blank. Check their nodata value."
+        )
+    low, high = value_range(sample)
+    sample = sample.clip(low, high)
+    std = np.maximum(sample.std(axis=0), (high - low) / 50)
+    if dtype == "uint8":
+        low, high = np.zeros(count), np.full(count, 255.0)
+    return Bands(
+        dtype=dtype, mean=sample.mean(axis=0).tolist(), std=std.tolist(), low=low.tolist(), high=high.tolist()
+    )
+
+
+def _shared_count(kinds: Sequence[tuple[SceneInfo, tuple[int, ...] | None]]) -> int:
+    """The scenes' number of bands, or three if they differ but each is grey or has red, green and blue."""
+    if len({info.bands for info, _ in kinds}) == 1:
+        return kinds[0][0].bands
+    for info, rgb in kinds:
+        if info.bands > 1 and rgb is None:
+            other = next(other for other, _ in kinds if other.bands != info.bands)
+            raise ImageError(
+                f"{info.name} has {counted(info.bands, 'band')} but {other.name} has {other.bands}, and one "
+                "model takes one set. Pick bands that they share with --bands."
+            )
+    return 3
+
+
+def adapt(scene: Scene, bands: Bands) -> Scene:
+    """The scene as a model takes it: `bands.count` bands of `bands.tile_dtype`, in the model's range.
+
+    Blank pixels hold the model's mean. Closing the result closes the scene.
+    """
+    if isinstance(scene, _Adapted) and scene.bands == bands:
+        return scene
+    picks = _picks_for(scene, bands.count)
+    stretch = _stretch_for(scene, picks, bands)
+    name, count = scene.info.name, scene.info.bands
+    if count == 1 < bands.count:
+        note_once(name, "has one band, which stands in for the model's red, green and blue.")
+    elif picks and len(picks) > bands.count:
+        note_once(name, "is in colour, and is turned to grey for the model's one band.")
+    elif picks:
+        listed = ",".join(str(pick + 1) for pick in picks)
+        note_once(
+            name, f"is read as red, green and blue from bands {listed} of {count}. --bands picks others."
+        )
+    if stretch:
+        note_once(
+            name,
+            f"has {scene.info.dtype} values that are stretched, once a scene, to the model's {bands.dtype}.",
+        )
+    return _Adapted(scene, bands, picks, stretch)
+
+
+def to_display(scene: Scene) -> Scene:
+    """The scene as 8-bit RGB, with one stretch for all of it. Blank pixels are black."""
+    picks = scene.rgb or ((0, 1, 2) if scene.info.bands >= 3 else (0, 0, 0))
+    screen = Bands(mean=(0, 0, 0))
+    return _Adapted(
+        scene,
+        screen,
+        None if picks == (0, 1, 2) and scene.info.bands == 3 else picks,
+        _stretch_for(scene, picks, screen),
+    )
+
+
+def _picks_for(scene: Scene, count: int) -> tuple[int, ...] | None:
+    """The scene's bands that a model of `count` takes, or None for all, as they are."""
+    have = scene.info.bands
+    if have == count and (count != 3 or scene.rgb in (None, (0, 1, 2))):
+        return None
+    if have == 1 and count == 3:
+        return (0, 0, 0)
+    if scene.rgb and (count == 3 or (count, have) == (1, 3)):
+        return scene.rgb
+    example = ",".join(str(band + 1) for band in range(min(count, 8))) + (",…" if count > 8 else "")
+    remedy = (
+        "Say which to use" if have > count else "If the file has them all, even tagged as alpha, name them"
+    )
+    raise ImageError(
+        f"{scene.info.name} has {counted(have, 'band')} but the model takes {count}. {remedy}, as in --bands {example}."
+    )
+
+
+def _pick(pixels: Array, picks: tuple[int, ...] | None, count: int) -> Array:
+    if picks is None:
+        return pixels
+    picked = pixels.take(picks, axis=-1)
+    return picked if len(picks) == count else (picked @ _LUMA)[..., None]
+
+
+def _stretch_for(scene: Scene, picks: tuple[int, ...] | None, bands: Bands) -> Stretch | None:
+    """The one linear map from the scene's values to the model's, or None if they already agree."""
+    dtype, low, high = scene.info.dtype, np.array(bands.low), np.array(bands.high)
+    if dtype == "uint8":
+        return None if bands.dtype == "uint8" else ((high - low) / 255, low)
+    sample = _pick(sample_pixels(scene), picks, bands.count)
+    if not len(sample):
+        return None
+    lows, highs = value_range(sample)
+    bottom, top = lows.min(), highs.max()
+    if bands.dtype == "uint8":
+        # 8-bit values are often kept in a wider type.
+        if bottom >= 0 and 32 <= top <= 255:
+            return None
+    else:
+        # One sensor's scenes differ in brightness, and that is the model's to see.
+        leeway = 16 if dtype == bands.dtype else 4
+        ratio = max(abs(bottom), abs(top)) / max(np.abs(low).max(), np.abs(high).max())
+        if 1 / leeway <= ratio <= leeway:
+            return None
+    # The bands share one stretch, which keeps their colours.
+    gain = np.array((high.max() - low.min()) / (top - bottom))
+    return gain, low.min() - gain * bottom
+
+
+class _Adapted(DerivedScene):
+    def __init__(
+        self, source: Scene, bands: Bands, picks: tuple[int, ...] | None, stretch: Stretch | None
+    ) -> None:
+        super().__init__(source, replace(source.info, bands=bands.count, dtype=bands.tile_dtype))
+        self.bands, self._picks, self._stretch = bands, picks, stretch
+        if bands.count != source.info.bands or picks:
+            self.rgb = (0, 1, 2) if bands.count == 3 else None
+        self._fill = cast(np.array(bands.mean), bands.tile_dtype)
+
+    def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
+        window = self.source.read(region, size)
+        pixels = window.pixels
+        if window.valid is not None and pixels.dtype.kind == "f":
+            # Nodata may be large enough to overflow.
+            pixels = np.where(window.valid[..., None], pixels, 0)
+        pixels = _pick(pixels, self._picks, self.bands.count)
+        if self._stretch:
+            gain, offset = self._stretch
+            pixels = pixels * gain.astype(np.float32)
+            pixels += np.float32(offset)
+        if pixels.dtype != self.info.dtype:
+            pixels = cast(pixels.astype(np.float32, copy=False), self.info.dtype)
+        if window.valid is not None:
+            pixels = np.where(window.valid[..., None], pixels, self._fill)
+        return Window(pixels, window.valid)

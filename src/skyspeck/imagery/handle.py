@@ -1,0 +1,170 @@
+"""A GDAL dataset that is safe to open, and to share between threads and forked processes."""
+
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from skyspeck.core.errors import ImageError
+from skyspeck.imagery.finding import is_url, plain_path
+
+# GDAL picks a driver by content, and many of its drivers read other files or URLs. These don't.
+DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
+BLOCK_CACHE_BYTES = 128 << 20
+
+_LOCAL = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
+_REMOTE = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_HTTP_CONNECTTIMEOUT": "20",
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+    "GDAL_HTTP_LOW_SPEED_TIME": "60",
+    "GDAL_HTTP_MAX_RETRY": "3",
+    "GDAL_HTTP_RETRY_DELAY": "1",
+}
+_handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
+_opening = threading.Lock()
+
+
+class Handle:
+    """One dataset behind a lock, opened on first use and again after a fork or a `close`.
+
+    Attributes:
+        label: The path or URL as messages give it.
+        path: The file, if it is a local one.
+    """
+
+    def __init__(self, source: Any) -> None:
+        """`source` is a path, a URL, or a rasterio dataset, which stays its owner's to close."""
+        self._borrowed = not isinstance(source, str)
+        self._dataset = source if self._borrowed else None
+        self._location = source.name if self._borrowed else source
+        remote = is_url(self._location)
+        self.label = str(plain_path(self._location)) if remote else self._location
+        self.path = None if remote else Path(self._location)
+        wanted = {} if self._borrowed else _REMOTE if remote else _LOCAL
+        self._options = {key: value for key, value in wanted.items() if key not in os.environ}
+        self._lock = threading.RLock()
+        _handles.add(self)
+
+    @contextmanager
+    def use(self) -> Iterator[Any]:
+        """The dataset, for this thread alone. GDAL's errors leave as `ImageError`."""
+        with self._lock, rasterio.Env(**self._options):
+            if self._dataset is None:
+                self._dataset = self._open()
+            if self._dataset.closed:
+                raise ImageError(f"{self.label} has been closed. Pass an open dataset, or its path.")
+            try:
+                yield self._dataset
+            except (RasterioError, CPLE_BaseError) as error:
+                # A decoder that has failed may hand out its half-filled buffer the next time.
+                self.close()
+                raise ImageError(
+                    f"{self.label} can't be read: it is cut short or damaged, or a part is out of reach "
+                    f"({self._cause(error)}). Copy or download it again."
+                ) from error
+
+    def close(self) -> None:
+        with self._lock:
+            if self._dataset is not None and not self._borrowed:
+                self._dataset.close()
+                self._dataset = None
+
+    def _open(self) -> Any:
+        _bound_block_cache()
+        if self.path is not None:
+            _check_file(self.path)
+        drivers = ["VRT"] if plain_path(self._location).suffix.lower() == ".vrt" else DRIVERS
+        # An absolute path can't be taken for a URL, or for one of GDAL's prefixes.
+        location = f"/vsicurl/{self._location}" if self.path is None else str(self.path.absolute())
+        try:
+            # The filters of `warnings` belong to the whole process.
+            with _opening, warnings.catch_warnings():
+                warnings.simplefilter("ignore", NotGeoreferencedWarning)
+                return rasterio.DatasetReader(location, driver=drivers, sharing=False)
+        except (RasterioError, CPLE_BaseError) as error:
+            raise ImageError(self._refusal(error)) from error
+
+    def _refusal(self, error: BaseException) -> str:
+        if self.path is None:
+            return (
+                f"{self.label} can't be opened ({self._cause(error)}). Check the URL, or download the file."
+            )
+        if "not recognized as" not in str(error):
+            return f"{self.label} is cut short or damaged ({self._cause(error)}). Copy or download it again."
+        if b"<VRTDataset" in _start_of(self.path) and self.path.suffix.lower() != ".vrt":
+            return (
+                f"{self.label} is a VRT, which reads other files or URLs. If you trust it, rename it to .vrt."
+            )
+        return (
+            f"{self.label} is not a TIFF, JPEG, JPEG 2000, PNG, BMP or WebP image, nor a VRT named .vrt. "
+            "Convert it with gdal_translate."
+        )
+
+    def _cause(self, error: BaseException) -> str:
+        while error.__cause__ is not None:
+            error = error.__cause__
+        text = " ".join(str(error).replace(self._location, self.label).split())
+        query = self._location.partition("?")[2] if self.path is None else ""
+        return (text.replace(query, "") if query else text).partition(" (this error")[0].rstrip(".")[:200]
+
+    def _after_fork(self) -> None:
+        """The child shares its parent's file position, and may hold a lock that no thread will release."""
+        self._lock = threading.RLock()
+        if not self._borrowed and self._dataset is not None:
+            # Closing would move the file position under the parent.
+            _inherited.append(self._dataset)
+            self._dataset = None
+
+
+_inherited: list[Any] = []
+
+
+def _after_fork() -> None:
+    global _opening
+    _opening = threading.Lock()
+    for handle in _handles:
+        handle._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@cache
+def _bound_block_cache() -> None:
+    """GDAL's own bound is 5% of the machine's memory, in every process."""
+    if "GDAL_CACHEMAX" not in os.environ:
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", BLOCK_CACHE_BYTES)
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(1024)
+    except OSError as error:
+        raise ImageError(f"{path} can't be read: {error.strerror}.") from error
+
+
+def _check_file(path: Path) -> None:
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+        cause = "is not a file" if os.path.exists(path) else "does not exist"  # noqa: PTH110
+        raise ImageError(f"{path} {cause}. Check the path.")
+    if not _start_of(path):
+        raise ImageError(f"{path} is empty. Copy or download it again.")
+    # GDAL opens overviews and masks beside an image with any driver at all.
+    for suffix in (".ovr", ".OVR", ".msk", ".MSK"):
+        side = f"{path}{suffix}"
+        if os.path.isfile(side) and not _start_of(Path(side)).startswith((b"II*\0", b"MM\0", b"II+\0")):  # noqa: PTH113
+            raise ImageError(
+                f"{side} is not a TIFF, so {path.name} can't use it. Remove it, or build it again."
+            )

@@ -1,0 +1,123 @@
+"""Opening a path, a URL, an array or a rasterio dataset as a scene."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from skyspeck.core.errors import ImageError, SettingsError
+from skyspeck.core.geometry import Array
+from skyspeck.core.scene_info import Region, SceneInfo
+from skyspeck.imagery import metadata
+from skyspeck.imagery.blanks import alpha_probes, is_alpha
+from skyspeck.imagery.finding import plain_path
+from skyspeck.imagery.ground import ground_resolution, locate
+from skyspeck.imagery.handle import Handle
+from skyspeck.imagery.layout import MOST_BANDS, check_limits, checked_bands, plan_layout
+from skyspeck.imagery.notices import note_once
+from skyspeck.imagery.orientation import UprightScene
+from skyspeck.imagery.raster import RasterScene
+from skyspeck.imagery.scene import ArrayScene, DerivedScene, Scene, Window, slices
+
+
+def open_scene(
+    source: Any, *, name: str | None = None, bands: Sequence[int] | None = None, gsd: float | None = None
+) -> Scene:
+    """Open an image without reading its pixels. Closing the result never closes the caller's own object.
+
+    Args:
+        source: A path, an HTTP(S) URL, an open rasterio dataset, a scene, or an array of shape
+            (height, width), (height, width, bands) or (bands, height, width).
+        name: What results call the image. By default, the file's name.
+        bands: The bands to read and their order, counted from 1. By default, all but a true alpha band.
+        gsd: Metres per pixel, in place of what the georeference gives.
+    """
+    if gsd is not None and not 0 < gsd < math.inf:
+        raise SettingsError(f"--gsd is metres per pixel and must be above 0, not {gsd}.")
+    if isinstance(source, np.ndarray):
+        return _open_array(source, name or "array", bands, gsd)
+    if isinstance(source, Scene):
+        return _View(source, name, bands, gsd)
+    if isinstance(source, str | os.PathLike):
+        source = os.fspath(source)
+    elif not hasattr(source, "read_masks"):
+        raise ImageError(
+            f"A {type(source).__name__} is no image. Pass a path, a numpy array or a rasterio dataset."
+        )
+    handle = Handle(source)
+    try:
+        return _open_raster(handle, name, bands, gsd)
+    except BaseException:
+        handle.close()
+        raise
+
+
+def _open_raster(handle: Handle, name: str | None, bands: Sequence[int] | None, gsd: float | None) -> Scene:
+    file_name = plain_path(handle.label).name
+    with handle.use() as dataset:
+        check_limits(dataset, handle.label)
+        layout = plan_layout(dataset, bands, handle.label)
+        width, height, tags = dataset.width, dataset.height, metadata.read_tags(dataset)
+        place = locate(dataset, handle.path, handle.label)
+        measured = ground_resolution(place, width, height) if place else None
+        # A world file describes the pixels as they are stored.
+        orientation = metadata.exif_orientation(tags) if dataset.transform.is_identity and not place else 1
+    if place and measured is None:
+        note_once(handle.label, "lies off the Earth in its own CRS, so results are in pixels only.")
+        place = None
+    if gsd and measured and not 0.8 < gsd / measured < 1.25:
+        note_once(handle.label, f"has a georeference that disagrees with --gsd {gsd:g}, which is used.")
+    date, camera = metadata.acquisition_date(tags, file_name), metadata.camera_position(tags)
+    info = SceneInfo(
+        name or file_name, width, height, layout.bands, layout.dtype, place, gsd or measured, date, camera
+    )
+    scene = RasterScene(handle, layout, info)
+    return scene if orientation == 1 else UprightScene(scene, orientation)
+
+
+def _open_array(array: Array, name: str, bands: Sequence[int] | None, gsd: float | None) -> Scene:
+    if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "uif":
+        raise ImageError(
+            f"{name} has shape {array.shape} and type {array.dtype}. Pass numbers of shape (height, width, bands)."
+        )
+    array = np.ma.atleast_3d(array) if np.ma.isMaskedArray(array) else np.atleast_3d(array)
+    if array.shape[2] > 4 and array.shape[0] < min(array.shape[1:]):
+        array = array.transpose(1, 2, 0)
+    valid = ~np.ma.getmaskarray(array).all(axis=2) if np.ma.is_masked(array) else None
+    pixels = np.asarray(array, np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("="))
+    height, width, count = pixels.shape
+    if count > MOST_BANDS:
+        raise ImageError(f"{name} has {count:,} bands; at most {MOST_BANDS} can be read. Pass fewer.")
+    chosen = None if bands is None else checked_bands(bands, count, name)
+    may_be_alpha = count == 4 and pixels.dtype == np.uint8 and 4 not in (chosen or ())
+    if may_be_alpha and is_alpha(pixels[slices(probe)][..., 3] for probe in alpha_probes(width, height)):
+        shown = pixels[..., 3] > 0
+        pixels, valid = pixels[..., :3], shown if valid is None else valid & shown
+    scene = ArrayScene(
+        pixels, SceneInfo(name, width, height, pixels.shape[2], pixels.dtype.name, gsd=gsd), valid
+    )
+    return scene if chosen is None else _View(scene, None, chosen, None)
+
+
+class _View(DerivedScene):
+    """Someone else's scene, under another name or resolution, or with only some of its bands."""
+
+    def __init__(
+        self, source: Scene, name: str | None, bands: Sequence[int] | None, gsd: float | None
+    ) -> None:
+        info = source.info
+        super().__init__(source, replace(info, name=name or info.name, gsd=gsd or info.gsd))
+        self._picks = None if bands is None else [b - 1 for b in checked_bands(bands, info.bands, info.name)]
+        if self._picks:
+            self.info = replace(self.info, bands=len(self._picks))
+            self.rgb = (0, 1, 2) if len(self._picks) == 3 else None
+
+    def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
+        window = self.source.read(region, size)
+        return Window(window.pixels.take(self._picks, axis=2), window.valid) if self._picks else window
+
+    def close(self) -> None:
+        """The source is its owner's to close."""

@@ -1,0 +1,54 @@
+"""Resizing and casting arrays of any type and any number of bands."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from skyspeck.core.geometry import Array
+
+_OPENCV_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
+
+
+def cast(values: Array, dtype: DTypeLike) -> Array:
+    """Floats as another type: rounded and clipped, if it holds whole numbers."""
+    target = np.dtype(dtype)
+    if target.kind != "f":
+        limits = np.iinfo(target)
+        values = np.rint(values, dtype=np.float64 if target.itemsize > 2 else None)
+        np.clip(values, limits.min, limits.max, out=values)
+    return values.astype(target, order="C", copy=False)
+
+
+def in_fours(operation: Callable[[Array], Array], pixels: Array) -> Array:
+    """An OpenCV operation on (height, width, bands) pixels. Many of them take four bands at most."""
+    groups = (np.ascontiguousarray(pixels[..., first : first + 4]) for first in range(0, pixels.shape[2], 4))
+    parts = [np.atleast_3d(operation(group)) for group in groups]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+
+def resize(pixels: Array, size: tuple[int, int]) -> Array:
+    """Pixels at `size` (width, height). An axis that shrinks takes area means; one that grows is bilinear."""
+    import cv2
+
+    if pixels.dtype.name not in _OPENCV_TYPES:
+        return cast(resize(pixels.astype(np.float64), size), pixels.dtype)
+    height, width = pixels.shape[:2]
+    size = int(size[0]), int(size[1])
+    shrunk = min(width, size[0]), min(height, size[1])
+    if shrunk != (width, height):
+        pixels = in_fours(lambda part: cv2.resize(part, shrunk, interpolation=cv2.INTER_AREA), pixels)
+    if shrunk != size:
+        pixels = in_fours(lambda part: cv2.resize(part, size, interpolation=cv2.INTER_LINEAR), pixels)
+    return pixels
+
+
+def area_weights(start: float, count: int, step: float, total: int) -> tuple[int, Array]:
+    """What `count` rows from `start` give to the area means of `total` new rows, each `step` rows high.
+
+    Returns the first new row that they touch, and weights of shape (new rows, count).
+    """
+    first, last = max(int(start / step), 0), min(int(np.ceil((start + count) / step)), total)
+    tops, rows = np.arange(first, last)[:, None] * step, start + np.arange(count)
+    shared = np.minimum(tops + step, rows + 1) - np.maximum(tops, rows)
+    return first, (np.maximum(shared, 0) / step).astype(np.float32)
