@@ -1,0 +1,40 @@
+"""A scene's pixels as a screen shows them, and as the bytes of a picture file."""
+
+import base64
+
+import numpy as np
+
+from skyspeck.core.geometry import Array
+from skyspeck.core.scene_info import Region
+from skyspeck.imagery.scene import Scene
+
+BLANK = (16, 20, 26)
+"""The colour of ground with no data."""
+
+
+def fitted(width: int, height: int, max_side: float) -> tuple[int, int]:
+    """The size shrunk, if need be, so that neither side is over `max_side`."""
+    scale = min(1.0, max_side / max(width, height))
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def read_rgb(display: Scene, region: Region | None, size: tuple[int, int]) -> Array:
+    """A fresh (height, width, 3) array from a scene that `to_display` gave."""
+    window = display.read(region, size)
+    pixels = np.array(window.pixels, order="C")
+    if window.valid is not None:
+        pixels[~window.valid] = BLANK
+    return pixels
+
+
+def encode(rgb: Array, suffix: str, quality: int = 90) -> bytes:
+    """The bytes of a `.png` or `.jpg` file."""
+    import cv2
+
+    options = [] if suffix == ".png" else [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
+    return cv2.imencode(suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+def jpeg_address(rgb: Array, quality: int = 90) -> str:
+    """A `data:` address that holds the picture."""
+    return "data:image/jpeg;base64," + base64.b64encode(encode(rgb, ".jpg", quality)).decode()
