@@ -1,8 +1,148 @@
-"""Figures as people read them, the same in the terminal and on pages."""
+"""An evaluation as people read it. The terminal and the pages show the same tables."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from skyspeck.evaluation.scoring import FEW_OBJECTS, SIZE_BANDS, Accuracy, Scores
+
+if TYPE_CHECKING:
+    from skyspeck.evaluation.results import Coarser, Evaluation, Result
+
+_RARE_CLASSES_NAMED = 6
 
 
-def percent(fraction: float | None, signed: bool = False) -> str:
-    """A fraction as a percentage without its sign, such as '83.1'. None is a dash."""
-    if fraction is None:
-        return "–"
-    return f"{100 * fraction:+.1f}" if signed else f"{100 * fraction:.1f}"
+class Table(NamedTuple):
+    """Text cells. The first column names the row, and the others hold figures."""
+
+    heading: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __str__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(self.heading, *self.rows, strict=True)]
+        lines = (
+            [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
+            for row in (self.heading, *self.rows)
+        )
+        return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def percent(fraction: float | None) -> str:
+    """A fraction as a percentage without the sign, such as '83.1'. None is a dash."""
+    return "–" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    return "–" if interval is None else f"{100 * interval[0]:.0f}–{100 * interval[1]:.0f}"
+
+
+def amount(value: float) -> str:
+    """About three figures, and never an exponent."""
+    return f"{value:,.0f}" if value >= 100 or not value else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+
+
+def ap_name(scores: Scores) -> str:
+    """What the loosest AP is called. Points have only the one."""
+    return "AP" if scores.protocol.name == "points" else "AP50"
+
+
+def headline(scores: Scores) -> dict[str, str]:
+    """The attribute of each leading figure, and its name."""
+    strict = {} if scores.protocol.name == "points" else {"ap": "AP"}
+    return {"ap50": ap_name(scores), **strict, "precision": "Precision", "recall": "Recall", "f1": "F1"}
+
+
+def comparison_table(evaluation: "Evaluation") -> Table:
+    first = evaluation.results[0].scores
+    rows = [[result.name, *_figures(result, None, evaluation)] for result in evaluation.results]
+    return Table(["Result", *_figure_names(first, evaluation)], rows)
+
+
+def class_table(result: "Result", evaluation: "Evaluation") -> Table:
+    scores = result.scores
+    rows = []
+    for name, threshold in zip(scores.names, scores.thresholds, strict=True):
+        if (tally := scores.tally_of(name)).objects or tally.false_alarms:
+            rows.append([name, f"{tally.objects:,}", *_figures(result, name, evaluation), f"{threshold:.2f}"])
+    if len(rows) > 1:
+        rows.append(["All", f"{scores.tally.objects:,}", *_figures(result, None, evaluation), ""])
+    return Table(["Class", "Objects", *_figure_names(scores, evaluation), "Min score"], rows)
+
+
+def _figure_names(scores: Scores, evaluation: "Evaluation") -> list[str]:
+    first, *others = headline(scores).values()
+    return [first, "95% range", *others, "Count", f"False/{evaluation.ground.unit}"]
+
+
+def _figures(result: "Result", name: str | None, evaluation: "Evaluation") -> list[str]:
+    accuracy, tally = result.scores.accuracy_of(name), result.scores.tally_of(name)
+    ranges = result.intervals.overall if name is None else result.intervals.classes.get(name, {})
+    figures = {**tally.summary(), "ap50": accuracy.ap50, "ap": accuracy.ap}
+    first, *others = (percent(figures[key] if tally.objects else None) for key in headline(result.scores))
+    bias = "–" if tally.count_bias is None else f"{tally.count_bias:+.1%}"
+    return [
+        first,
+        span(ranges.get("ap50")),
+        *others,
+        bias,
+        amount(tally.false_alarms / evaluation.ground.amount),
+    ]
+
+
+def size_name(band: str) -> str:
+    """Such as '8–16 px' and 'small, under 32 px'."""
+    low, high = SIZE_BANDS[band]
+    reach = f"under {high}" if not low else f"over {low}" if high == float("inf") else f"{low}–{high}"
+    return f"{band}, {reach} px" if band.isalpha() else f"{reach} px"
+
+
+def size_table(scores: Scores) -> Table:
+    def row(name: str, band: Accuracy) -> list[str]:
+        return [name, f"{band.objects:,}", *map(percent, (band.ap50, band.ap75, band.ap, band.ar))]
+
+    rows = [row(size_name(name), band) for name, band in scores.by_size.items() if band.objects]
+    return Table(["Size", "Objects", "AP50", "AP75", "AP", "AR"], [*rows, row("All", scores.accuracy)])
+
+
+def scale_name(step: "Coarser") -> str:
+    return f"×{step.scale:g}" + (f", {step.gsd:.3g} m" if step.gsd else "")
+
+
+def scale_table(result: "Result") -> Table:
+    figures = headline(result.scores)
+    rows = [
+        [scale_name(step), *(percent(getattr(step.scores, key)) for key in figures)] for step in result.scales
+    ]
+    return Table(["Coarser by", *figures.values()], rows)
+
+
+def cautions(evaluation: "Evaluation") -> list[str]:
+    """What a reader must know before trusting the figures."""
+    first, rare = evaluation.results[0], evaluation.rare_classes
+    lines = []
+    if rare:
+        ranges = {name: first.intervals.classes[name].get("recall") for name in rare[:_RARE_CLASSES_NAMED]}
+        named = [f"{name} {span(interval)}%" for name, interval in ranges.items()]
+        more = f", and {len(rare) - len(named)} more" if len(rare) > len(named) else ""
+        whose = f" of {first.name}" if len(evaluation.results) > 1 else ""
+        lines.append(
+            f"Classes with under {FEW_OBJECTS} objects have rough figures. "
+            f"The true recall{whose} may be anywhere in: {', '.join(named)}{more}."
+        )
+    if first.intervals.unit == "blocks":
+        lines.append("With so few images, the ranges come from blocks of them. Other places may differ more.")
+    return lines
+
+
+def plain_text(evaluation: "Evaluation") -> str:
+    """What the command prints."""
+    parts: list[object] = [f"{evaluation.dataset.source}: {evaluation.scope}"]
+    for result in evaluation.results:
+        scores = result.scores
+        figures = "   ".join(
+            f"{name} {percent(getattr(scores, key))}" for key, name in headline(scores).items()
+        )
+        parts += [f"{result.name}\n{figures}", class_table(result, evaluation)]
+        parts += [size_table(scores)] if scores.by_size else []
+        parts += [scale_table(result)] if result.scales else []
+    parts += [comparison_table(evaluation)] if len(evaluation.results) > 1 else []
+    return "\n\n".join(map(str, [*parts, *cautions(evaluation)]))

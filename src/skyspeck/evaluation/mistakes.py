@@ -1,0 +1,138 @@
+"""What went wrong at the score thresholds, and why."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from skyspeck.core.geometry import Array
+from skyspeck.evaluation.matching import UNMATCHED, match
+from skyspeck.evaluation.pairs import Pairs, nearness, upright_overlaps
+from skyspeck.evaluation.scoring import Scores
+
+# A detection that overlaps a label this much, or lies within so many radii of it, was aimed at it.
+_AIMED_OVERLAP = 0.1
+_AIMED_RADII = 2
+_FEW_FROM_A_SCENE = 3
+
+
+class Mistake(NamedTuple):
+    """A missed label or a false alarm. `box` is `cx, cy, w, h, angle` in the pixels of `scene`."""
+
+    scene: int
+    box: Array
+    name: str
+    cause: str
+
+
+class Mistakes:
+    """The misses and false alarms behind a set of scores.
+
+    Attributes:
+        hits: Marks the detections that are kept and true.
+        false: Marks the detections that are kept and false.
+        missed: Marks the labels that count and that no kept detection matched.
+    """
+
+    def __init__(self, scores: Scores) -> None:
+        self.scores = scores
+        outcomes = scores.outcomes
+        self.hits: Array = scores.kept & outcomes.true[0]
+        self.false: Array = scores.kept & outcomes.counted[0] & ~outcomes.true[0]
+        self.missed: Array = outcomes.wanted.copy()
+        self.missed[outcomes.labels[0, self.hits]] = False
+
+    @cached_property
+    def _confused(self) -> Array:
+        """For each false alarm that sits on a missed label of another class, that label's row."""
+        scores, pairs = self.scores, self.scores.pairs
+        unlike = scores.found.objects.classes[pairs.found] != scores.truth.objects.classes[pairs.truth]
+        pairs = pairs.take(unlike & self.false[pairs.found] & self.missed[pairs.truth])
+        ranks = np.argsort(np.argsort(-scores.found.objects.scores, kind="stable"))
+        ranked = Pairs(ranks[pairs.found], pairs.truth, pairs.fit)
+        ranked = ranked.take(np.lexsort((-ranked.fit, ranked.found)))
+        return match(ranked, len(ranks), np.zeros(len(self.missed), bool))[ranks]
+
+    def confusion(self) -> Array:
+        """Counts by labelled class (rows) and detected class (columns). The last of each is 'nothing'."""
+        labelled, detected = self.scores.truth.objects.classes, self.scores.found.objects.classes
+        nothing = len(self.scores.names)
+        matrix = np.zeros((nothing + 1, nothing + 1), np.int64)
+        np.add.at(matrix, (detected[self.hits], detected[self.hits]), 1)
+        np.add.at(matrix, (np.append(labelled, nothing)[self._confused[self.false]], detected[self.false]), 1)
+        unseen = self.missed.copy()
+        unseen[self._confused[self._confused != UNMATCHED]] = False
+        np.add.at(matrix, (labelled[unseen], nothing), 1)
+        return matrix
+
+    def worst_misses(self, limit: int) -> list[Mistake]:
+        """Those that no threshold would mend come first, and of them the largest."""
+        truth = self.scores.truth
+        chance = np.zeros(len(self.missed))
+        true = self.scores.outcomes.true[0]
+        chance[self.scores.outcomes.labels[0, true]] = self.scores.found.objects.scores[true]
+        rows = np.flatnonzero(self.missed)
+        rows = rows[np.lexsort((-truth.objects.boxes[rows, 2:4].prod(axis=1), chance[rows]))]
+        names = truth.objects.class_names
+        return [
+            Mistake(
+                int(truth.scenes[row]),
+                truth.objects.boxes[row],
+                names[row],
+                self._why_missed(row, chance[row]),
+            )
+            for row in _varied(rows, truth.scenes, limit)
+        ]
+
+    def worst_false_alarms(self, limit: int) -> list[Mistake]:
+        """The most confident come first."""
+        found = self.scores.found
+        rows = np.flatnonzero(self.false)
+        rows = rows[np.argsort(-found.objects.scores[rows], kind="stable")]
+        names = found.objects.class_names
+        return [
+            Mistake(int(found.scenes[row]), found.objects.boxes[row], names[row], self._why_false(row))
+            for row in _varied(rows, found.scenes, limit)
+        ]
+
+    def _why_missed(self, row: int, chance: float) -> str:
+        found = self.scores.found.objects
+        if len(rivals := np.flatnonzero(self._confused == row)):
+            return f"taken for {found.names[found.classes[rivals[0]]]}"
+        if chance:
+            return f"scored {chance:.2f}, under the threshold"
+        return "found, but badly placed" if (self._aimed.truth == row).any() else "not found"
+
+    def _why_false(self, row: int) -> str:
+        scores, labels = self.scores, self.scores.truth.objects
+        beneath = labels.classes[scores.pairs.truth[scores.pairs.found == row]]
+        if scores.found.objects.classes[row] in beneath:
+            cause = "a duplicate"
+        elif len(beneath):
+            cause = f"labelled {labels.names[beneath[0]]}"
+        else:
+            cause = "badly placed" if (self._aimed.found == row).any() else "no label here"
+        return f"scored {scores.found.objects.scores[row]:.2f}, {cause}"
+
+    @cached_property
+    def _aimed(self) -> Pairs:
+        """False alarms, with the labels of their own class that they come close to."""
+        truth, protocol = self.scores.truth, self.scores.protocol
+        rows = np.flatnonzero(self.false)
+        alarms = self.scores.found.take(rows)
+        if protocol.name == "points":
+            pairs = nearness(truth, alarms, _AIMED_RADII * protocol.radius)
+        else:
+            pairs = upright_overlaps(truth, alarms)
+            pairs = pairs.take(pairs.fit >= _AIMED_OVERLAP)
+        pairs = pairs.take(alarms.objects.classes[pairs.found] == truth.objects.classes[pairs.truth])
+        return pairs._replace(found=rows[pairs.found])
+
+
+def _varied(rows: Array, scenes: Array, limit: int) -> list[int]:
+    """The first `limit` rows, taking only a few from one scene while others have any."""
+    order = np.argsort(scenes[rows], kind="stable")
+    ordered = scenes[rows][order]
+    place = np.empty(len(rows), np.int64)
+    place[order] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
+    return rows[np.argsort(place // _FEW_FROM_A_SCENE, kind="stable")[:limit]].tolist()

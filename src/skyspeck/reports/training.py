@@ -1,0 +1,120 @@
+"""The page that training leaves: its curves, and its figures on the validation scenes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skyspeck.core.atomic import write_text
+from skyspeck.core.card import ModelCard
+from skyspeck.core.geometry import Array
+from skyspeck.core.notes import counted
+from skyspeck.core.objects import Objects
+from skyspeck.datasets.dataset import Dataset
+from skyspeck.evaluation.results import Evaluation, Result, score_dataset
+from skyspeck.reports.charts import Axis, Chart, Dot, linear_axis, log_axis, percent_axis
+from skyspeck.reports.evaluation import findings
+from skyspeck.reports.pages import render
+from skyspeck.reports.palette import colour
+
+_MOST_POINTS = 200
+
+Log = Sequence[Mapping[str, Any]]
+
+
+def write_training_page(
+    path: str | Path,
+    card: ModelCard,
+    log: Log,
+    dataset: Dataset,
+    found: Sequence[Objects],
+    radius: float | None = None,
+) -> None:
+    """Write the page, in place of an earlier one of the same run.
+
+    Args:
+        log: Rows with `step`, and any of `seconds`, `rate`, `loss`, `loss_*`, `ap50` and `ap`.
+        dataset: The validation scenes.
+        found: The model's detections on each of them, down to a low score.
+        radius: For points, the greatest distance of a match in pixels.
+    """
+    pointlike = "points" in (card.kind, dataset.kind)
+    thresholds = {name: card.threshold(name) for name in card.classes}
+    scores = score_dataset(dataset, found, radius=radius if pointlike else None, thresholds=thresholds)
+    page = render(
+        "training.html",
+        title=Path(path).absolute().parent.name,
+        card=card,
+        effort=_effort(log),
+        progress=_progress(log, pointlike),
+        **findings(Evaluation(dataset, (Result(card.arch, scores),))),
+    )
+    write_text(Path(path), page, overwrite=True)
+
+
+def _effort(log: Log) -> str:
+    """Such as '6,100 steps in 9.5 minutes'."""
+    steps, seconds = (max((row.get(key) or 0 for row in log), default=0) for key in ("step", "seconds"))
+    unit, length = (
+        ("hours", 3600) if seconds >= 7200 else ("minutes", 60) if seconds >= 90 else ("seconds", 1)
+    )
+    return f"{counted(int(steps), 'step')} in {seconds / length:.1f} {unit}"
+
+
+def _progress(log: Log, pointlike: bool) -> list[Chart]:
+    steps = linear_axis("Step", max((row["step"] for row in log), default=1), whole=True)
+    charts = _loss_chart(log, steps), _validation_chart(log, steps, pointlike), _rate_chart(log, steps)
+    return [chart for chart in charts if chart]
+
+
+def _loss_chart(log: Log, steps: Axis) -> Chart | None:
+    keys = dict.fromkeys(["loss", *(key for row in log for key in row if key.startswith("loss_"))])
+    lines = {key: line for key in keys if len(line := _smoothed(_column(log, key)))}
+    values = np.concatenate([np.empty(0), *(line[:, 1] for line in lines.values())])
+    if not len(values):
+        return None
+    if values.min() >= 0 and values.max() > 0:
+        axis = log_axis("Loss", max(values[values > 0].min(), values.max() / 1e6), values.max(), base=10)
+    else:
+        axis = linear_axis("Loss", values.max(), values.min())
+    chart = Chart("Loss", steps, axis)
+    for number, (key, line) in enumerate(lines.items()):
+        name = key.removeprefix("loss_").replace("_", " ") if key != "loss" else "total"
+        step, last = line[-1]
+        chart.line(name, colour(number), line[:, 0], line[:, 1], [Dot(step, last, f"{name}: {last:.3g}")])
+    return chart
+
+
+def _validation_chart(log: Log, steps: Axis, pointlike: bool) -> Chart | None:
+    chart = Chart("Validation accuracy", steps, percent_axis("%"))
+    for number, (key, name) in enumerate(
+        ({"ap": "AP"} if pointlike else {"ap50": "AP50", "ap": "AP"}).items()
+    ):
+        if len(line := _column(log, key)):
+            dots = [
+                Dot(step, value, f"{name} at step {step:,.0f}: {value:.1%}") for step, value in line.tolist()
+            ]
+            chart.line(name, colour(number), line[:, 0], line[:, 1], dots)
+    return chart if chart.series else None
+
+
+def _rate_chart(log: Log, steps: Axis) -> Chart | None:
+    line = _column(log, "rate")
+    if not len(line):
+        return None
+    chart = Chart("Learning rate", steps, linear_axis("Rate", line[:, 1].max()))
+    chart.line("rate", colour(0), line[:, 0], line[:, 1])
+    return chart
+
+
+def _column(log: Log, key: str) -> Array:
+    """Rows of the step and the value, wherever there is one."""
+    rows = np.array([(row["step"], row.get(key)) for row in log], dtype=np.float64).reshape(-1, 2)
+    return rows[np.isfinite(rows[:, 1])]
+
+
+def _smoothed(rows: Array) -> Array:
+    if len(rows) <= _MOST_POINTS:
+        return rows
+    return np.array([part.mean(axis=0) for part in np.array_split(rows, _MOST_POINTS)])
