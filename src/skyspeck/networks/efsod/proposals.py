@@ -84,7 +84,7 @@ class ProposalNetwork(nn.Module):
 
 
 def propose(guesses: Guesses) -> Tensor:
-    """The (N, 4) regions of one tile. The only limit is one for every 8×8 pixels, so it grows with the tile."""
+    """The (N, 4) regions of one tile. The only limit, one for every 8×8 pixels, grows with the tile."""
     boxes, logits = (found[0] for found in guesses.best((guesses.height // 8) * (guesses.width // 8)))
     scores = logits.sigmoid()
     # The best is always kept, since runtimes differ on tensors with no rows.

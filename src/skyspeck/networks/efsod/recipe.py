@@ -10,7 +10,7 @@ UPSCALE = 4
 
 
 class EfsodRecipe(Recipe):
-    """Crops and boxes are in coarse pixels. The detector's strides are in pixels of the image that it sees."""
+    """Crops and boxes are in coarse pixels. Strides are in the pixels that the detector sees."""
 
     minutes: PositiveFloat = 30
     batch: PositiveInt = 4
