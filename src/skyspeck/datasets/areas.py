@@ -15,7 +15,7 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.georeference import Georeference, reproject
 from skyspeck.core.notes import counted, note
 from skyspeck.core.scene_info import SceneInfo
-from skyspeck.datasets.footprints import extent, rim
+from skyspeck.datasets.footprints import extent, rim, solid
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBERS = re.compile(rf"[\s(\[]*{_NUMBER}(?:[\s,;]+{_NUMBER})+[\s)\]]*")
@@ -108,7 +108,7 @@ class Areas:
         return self._clipped(info, near, pixels)
 
     def _clipped(self, info: SceneInfo, indices: Array, shapes: Array) -> dict[str, Any]:
-        inside = _solid(shapely.intersection(_solid(shapes), extent(info)))
+        inside = solid(shapely.intersection(solid(shapes), extent(info)))
         return {self.names[i]: shape for i, shape in zip(indices, inside, strict=True) if shape.area > 1e-3}
 
 
@@ -120,15 +120,17 @@ def read_areas(path: str | Path, layer: str | None = None) -> Areas:
     if _NUMBERS.fullmatch(str(path)):
         return _read_box(str(path))
     shapes, fields, crs = _read_file(Path(path), layer)
-    solid = shapely.get_dimensions(shapes) == 2
-    shapes = _solid(shapely.force_2d(np.where(solid, shapes, shapely.Polygon())))
-    solid = shapely.area(shapes) > 0
-    if not solid.any():
+    filled = shapely.get_dimensions(shapes) == 2
+    shapes = solid(shapely.force_2d(np.where(filled, shapes, shapely.Polygon())))
+    filled = shapely.area(shapes) > 0
+    if not filled.any():
         raise LabelError(f"{path} holds no polygons, so it marks no area of interest. Draw one and save it.")
-    if not solid.all():
-        note(f"{path}: left out {counted(int((~solid).sum()), 'feature')} with no area.")
+    if not filled.all():
+        note(f"{path}: left out {counted(int((~filled).sum()), 'feature')} with no area.")
     members: dict[str, list[Any]] = {}
-    for name, shape in zip(np.array(_names(fields, len(shapes)), object)[solid], shapes[solid], strict=True):
+    for name, shape in zip(
+        np.array(_names(fields, len(shapes)), object)[filled], shapes[filled], strict=True
+    ):
         members.setdefault(name, []).append(shape)
     joined = [parts[0] if len(parts) == 1 else shapely.union_all(parts) for parts in members.values()]
     return Areas(str(path), tuple(members), np.array(joined, dtype=object), crs)
@@ -170,14 +172,6 @@ def _text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else f"{value:.15g}"
     return "" if value is None else str(value).strip()
-
-
-def _solid(shapes: Array) -> Array:
-    """Valid polygons: crossed rings are mended, and the lines that clipping leaves behind are dropped."""
-    result = shapely.make_valid(shapes, method="structure", keep_collapsed=False)
-    mixed = shapely.get_type_id(result) == shapely.GeometryType.GEOMETRYCOLLECTION
-    result[mixed] = shapely.buffer(result[mixed], 0)
-    return result
 
 
 def _window(points: Array, wraps: bool) -> tuple[Any, float]:

@@ -13,6 +13,7 @@ from skyspeck.datasets.dataset import LabelledScene
 
 _LEAST_GAP = 32
 _LEVELS = 3
+_STRETCHES = 5
 
 
 class Blocks:
@@ -20,17 +21,26 @@ class Blocks:
 
     Args:
         placements: For each scene, the 2×3 matrix from its pixels to a plane that all share.
+        error: How far off those places may be. The gap is widened by as much.
+
+    Attributes:
+        members: For each block, the objects clear of every cut, as indices into all the scenes' objects.
     """
 
-    def __init__(self, scenes: Sequence[LabelledScene], placements: Sequence[Array]) -> None:
+    def __init__(
+        self, scenes: Sequence[LabelledScene], placements: Sequence[Array], error: float = 0
+    ) -> None:
+        self.scenes = scenes
         self._placed = list(zip(scenes, placements, strict=True))
         boxes = np.concatenate([s.objects.transformed(matrix).boxes for s, matrix in self._placed])
-        ground = shapely.total_bounds([footprints.apply_to_shape(m, _labelled(s)) for s, m in self._placed])
-        self.gap = max(_LEAST_GAP, float(np.percentile(np.hypot(boxes[:, 2], boxes[:, 3]), 95)))
+        ground = shapely.total_bounds(
+            [footprints.apply_to_shape(m, labelled_ground(s)) for s, m in self._placed]
+        )
+        self.gap = error + max(_LEAST_GAP, float(np.percentile(np.hypot(boxes[:, 2], boxes[:, 3]), 95)))
         leaves = _cut(ground, boxes[:, :2], np.arange(len(boxes)), self.gap, _LEVELS)
         self._rectangles = shapely.box(*np.array([bounds for bounds, _ in leaves]).T)
-        #: For each block, the objects that are clear of every cut, as indices into all the scenes' objects.
         self.members: list[Array] = [members for _, members in leaves]
+        self.description = f"blocks of ground, {self.gap:.0f} px clear of those for training"
 
     def sides(self, held_out: Array) -> tuple[list[LabelledScene], list[LabelledScene]]:
         """The scenes confined to the blocks for training, and to those held out, with a gap between."""
@@ -40,15 +50,47 @@ class Blocks:
         barred = shapely.buffer(shapely.union_all(rectangles), self.gap / 2, join_style="mitre")
         scenes = []
         for scene, matrix in self._placed:
-            back = np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))[:2]
-            complete = shapely.difference(_labelled(scene), footprints.apply_to_shape(back, barred))
+            back = footprints.inverse(matrix)
+            complete = shapely.difference(labelled_ground(scene), footprints.apply_to_shape(back, barred))
             if complete.area >= 1:
                 part = replace(scene, complete=complete)
                 scenes.append(replace(part, objects=part.within(scene.objects)))
         return scenes
 
 
-def _labelled(scene: LabelledScene) -> Any:
+class Stretches:
+    """Runs of successive images, for a film or a set of tiles whose places are unknown.
+
+    Args:
+        beside: For each scene, the others that are known to share ground with it.
+
+    Attributes:
+        members: For each stretch, its objects, as indices into all the scenes' objects.
+    """
+
+    description = (
+        "a stretch of successive images, whose neighbours are left out, though some likeness may remain"
+    )
+
+    def __init__(self, scenes: Sequence[LabelledScene], beside: Sequence[set[int]]) -> None:
+        self.scenes, self._beside = scenes, beside
+        self._stretch = np.arange(len(scenes)) * _STRETCHES // len(scenes)
+        of_objects = np.repeat(self._stretch, [len(scene.objects) for scene in scenes])
+        self.members: list[Array] = [np.flatnonzero(of_objects == k) for k in range(_STRETCHES)]
+
+    def sides(self, held_out: Array) -> tuple[list[LabelledScene], list[LabelledScene]]:
+        """The scenes for training, less those next to one that is held out, and those held out."""
+        held = np.flatnonzero(held_out[self._stretch]).tolist()
+        reach = 1 + len(self.scenes) // 50
+        barred = {j for i in held for j in (*self._beside[i], i)}
+        barred |= set(
+            np.flatnonzero(np.convolve(held_out[self._stretch], np.ones(2 * reach + 1), "same")).tolist()
+        )
+        return [s for i, s in enumerate(self.scenes) if i not in barred], [self.scenes[i] for i in held]
+
+
+def labelled_ground(scene: LabelledScene) -> Any:
+    """The geometry, in pixels, within which a scene's labels are complete."""
     return footprints.extent(scene.info) if scene.complete is None else scene.complete
 
 

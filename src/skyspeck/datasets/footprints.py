@@ -37,7 +37,15 @@ def carry_points(points: Array, source: SceneInfo, target: SceneInfo) -> Array:
 def carry_shape(shape: Any, source: SceneInfo, target: SceneInfo) -> Any:
     """A shapely geometry in the pixels of one georeferenced scene, in the pixels of another."""
     dense = shapely.segmentize(shape, max(source.width, source.height) / _STEPS)
-    return shapely.make_valid(shapely.transform(dense, lambda points: carry_points(points, source, target)))
+    return solid(shapely.transform(dense, lambda points: carry_points(points, source, target)))
+
+
+def solid(shapes: Any) -> Any:
+    """Valid polygons: crossed rings are mended, and the lines that clipping leaves behind are dropped."""
+    mended = np.array(shapely.make_valid(shapes, method="structure", keep_collapsed=False), dtype=object)
+    mixed = shapely.get_type_id(mended) == shapely.GeometryType.GEOMETRYCOLLECTION
+    mended[mixed] = shapely.buffer(mended[mixed], 0)
+    return mended[()]
 
 
 def placement(source: SceneInfo, target: SceneInfo) -> Array:
@@ -45,6 +53,11 @@ def placement(source: SceneInfo, target: SceneInfo) -> Array:
     points = rim(source)
     rows = np.column_stack([points, np.ones(len(points))])
     return np.linalg.lstsq(rows, carry_points(points, source, target), rcond=None)[0].T
+
+
+def inverse(matrix: Array) -> Array:
+    """The 2×3 matrix that undoes another."""
+    return np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))[:2]
 
 
 def apply_to_shape(matrix: Array, shape: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import SceneInfo
 from skyspeck.datasets.footprints import overlapping_pairs
 
@@ -35,15 +36,23 @@ _CELL_METRES = 75
 _FAR_METRES = 1000
 _METRES_PER_DEGREE = 111_320
 
+SAME_IMAGE = "are the same image"
+
 _Item = TypeVar("_Item")
 
 
 class Link(NamedTuple):
-    """Two scenes, by index, that show the same ground. `reason` completes "a.jpg and b.jpg ..."."""
+    """Two scenes, by index, that show the same ground.
+
+    Attributes:
+        reason: Completes the sentence "a.jpg and b.jpg ...".
+        placement: The 2×3 matrix from the second's pixels to the first's, where pixels were matched.
+    """
 
     first: int
     second: int
     reason: str
+    placement: Array | None = None
 
 
 class TileName(NamedTuple):
@@ -62,7 +71,7 @@ def links(infos: Sequence[SceneInfo]) -> list[Link]:
 
 def map_links(infos: Sequence[SceneInfo]) -> Iterator[Link]:
     """Links between georeferenced scenes, whatever their dates."""
-    stacks = _bucketed(
+    stacks = bucketed(
         ((info.georeference, info.width, info.height), i) for i, info in enumerate(infos) if info.georeference
     )
     yield from _chained(stacks, "cover the same ground")
@@ -77,7 +86,7 @@ def frame_links(infos: Sequence[SceneInfo]) -> Iterator[Link]:
     copies = [
         (_stem(info), i) for i, info in plain.items() if _ROBOFLOW.search(PurePosixPath(info.name).stem)
     ]
-    yield from _chained(_bucketed(copies), "are copies of one image")
+    yield from _chained(bucketed(copies), "are copies of one image")
     yield from _chained(_tile_sets(plain), "are tiles of one scene")
     for run, certain in _runs(plain):
         for i, j in itertools.pairwise(run if certain else []):
@@ -120,7 +129,8 @@ def _folder(info: SceneInfo) -> tuple[str, ...]:
     return tuple(part for part in PurePosixPath(info.name).parts[:-1] if not _SIDE_FOLDERS.fullmatch(part))
 
 
-def _bucketed(keyed: Iterable[tuple[Hashable, _Item]]) -> list[list[_Item]]:
+def bucketed(keyed: Iterable[tuple[Hashable, _Item]]) -> list[list[_Item]]:
+    """The items that share each key, in the order of first appearance."""
     buckets: dict[Hashable, list[_Item]] = {}
     for key, item in keyed:
         buckets.setdefault(key, []).append(item)
@@ -144,11 +154,11 @@ def _tile_sets(plain: dict[int, SceneInfo]) -> list[list[int]]:
             grids.append(((folder, match[1]), (i, int(match[2]), int(match[3]))))
     scenes = {key for key, _ in named}
     named += [(key, i) for i, info in plain.items() if (key := (_folder(info), _stem(info))) in scenes]
-    tables = [np.array(bucket) for bucket in _bucketed(grids)]  # rows of index, first number, second number
-    return _bucketed(named) + [t[:, 0].tolist() for t in tables if _is_grid(t[:, 1:], plain[int(t[0, 0])])]
+    tables = [np.array(bucket) for bucket in bucketed(grids)]  # rows of index, first number, second number
+    return bucketed(named) + [t[:, 0].tolist() for t in tables if _is_grid(t[:, 1:], plain[int(t[0, 0])])]
 
 
-def _is_grid(numbers: np.ndarray, tile: SceneInfo) -> bool:
+def _is_grid(numbers: Array, tile: SceneInfo) -> bool:
     """Whether pairs of numbers are rows and columns, rather than a video's number and a frame's."""
     rows, columns = np.unique(numbers[:, 0]), np.unique(numbers[:, 1])
     if len(rows) < 2 or len(numbers) < 1.25 * len(columns):
@@ -167,7 +177,7 @@ def _runs(plain: dict[int, SceneInfo]) -> Iterator[tuple[list[int], bool]]:
             keyed.append(
                 ((_folder(info), prefix, match[3], info.width, info.height), (int(match[2]), i, prefix))
             )
-    for bucket in _bucketed(keyed):
+    for bucket in bucketed(keyed):
         numbers, run, prefixes = zip(*sorted(bucket), strict=True)
         if re.search(r"\d", prefixes[0]):
             yield list(run), True

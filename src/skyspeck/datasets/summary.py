@@ -213,9 +213,7 @@ def _count_advice(classes: Sequence[ClassSummary]) -> list[str]:
     if unused := ", ".join(entry.name for entry in classes if not entry.objects):
         advice.append(f"No objects, so nothing to learn: {unused}.")
     if rare := named(1, _FEW_TO_SCORE):
-        advice.append(
-            f"Too rare to learn or score well: {rare}. Label more, or join classes with --merge-classes."
-        )
+        advice.append(f"Too rare to learn or score well: {rare}. Label more, or use --merge-classes.")
     if few := named(_FEW_TO_SCORE, _FEW_TO_LEARN):
         advice.append(
             f"Holding out a fifth leaves under {_FEW_TO_SCORE} objects to score, so expect a wide error: {few}."

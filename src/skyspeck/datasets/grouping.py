@@ -1,0 +1,71 @@
+"""Groups of scenes that share ground, and where each scene lies within its group."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from skyspeck.core.geometry import Array
+from skyspeck.datasets import footprints, likeness, neighbours
+from skyspeck.datasets.dataset import LabelledScene
+from skyspeck.datasets.neighbours import Link
+
+# How far off a place found by matching pictures may be, as a share of the image's longer side.
+_MATCHING_ERROR = 0.02
+
+
+class Layout(NamedTuple):
+    """For each scene, the 2×3 matrix from its pixels to one plane, good to `error` pixels."""
+
+    placements: list[Array]
+    error: float
+
+
+class Groups:
+    """Scenes joined by every sign of shared ground: footprints, names, EXIF tags and pixels.
+
+    Attributes:
+        members: The scenes of each group, as indices.
+    """
+
+    def __init__(self, scenes: Sequence[LabelledScene]) -> None:
+        self._infos = [scene.info for scene in scenes]
+        known = neighbours.links(self._infos)
+        self.links = [*known, *likeness.picture_links(scenes, known)]
+        self.members = footprints.connected(len(scenes), self.links)
+        self._touching: list[list[Link]] = [[] for _ in scenes]
+        for link in self.links:
+            self._touching[link.first].append(link)
+            self._touching[link.second].append(link)
+
+    def beside(self, scene: int) -> set[int]:
+        """The scenes that are linked directly to one."""
+        return {end for link in self._touching[scene] for end in (link.first, link.second)} - {scene}
+
+    def layout(self, members: Sequence[int]) -> Layout | None:
+        """One group on one plane, or None if the place of any of its scenes is unknown."""
+        infos = [self._infos[i] for i in members]
+        if len(infos) == 1:
+            return Layout([np.eye(2, 3)], 0)
+        if all(info.georeference is not None for info in infos):
+            return Layout([footprints.placement(info, infos[0]) for info in infos], 0)
+        tiles = [tile for info in infos if (tile := neighbours.tile_name(info))]
+        if len(tiles) == len(infos) and len({tile.scene for tile in tiles}) == 1:
+            return Layout([np.array([[1, 0, t.x], [0, 1, t.y]]) / t.rate * tiles[0].rate for t in tiles], 0)
+        placed = self._placed_by_pictures(members[0])
+        if len(placed) < len(members):
+            return None
+        return Layout([placed[i] for i in members], _MATCHING_ERROR * max(infos[0].width, infos[0].height))
+
+    def _placed_by_pictures(self, start: int) -> dict[int, Array]:
+        placed, waiting = {start: np.eye(2, 3)}, deque([start])
+        while waiting:
+            here = waiting.popleft()
+            for first, second, _, matrix in self._touching[here]:
+                other = second if here == first else first
+                if matrix is not None and other not in placed:
+                    step = matrix if here == first else footprints.inverse(matrix)
+                    placed[other] = placed[here] @ np.vstack([step, [0, 0, 1]])
+                    waiting.append(other)
+        return placed
