@@ -95,7 +95,7 @@ def adapt(scene: Scene, bands: Bands) -> Scene:
     if stretch:
         note_once(
             name,
-            f"has {scene.info.dtype} values that are stretched, once a scene, to the model's {bands.dtype}.",
+            f"is stretched as a whole from {scene.info.dtype} to the model's {bands.dtype} range.",
         )
     return _Adapted(scene, bands, picks, stretch)
 

@@ -15,6 +15,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from skyspeck.core.errors import ImageError
+from skyspeck.core.scene_info import Region
 from skyspeck.imagery.finding import is_url, plain_path
 
 # GDAL picks a driver by content, and many of its drivers read other files or URLs. These don't.
@@ -80,7 +81,7 @@ class Handle:
                 self._dataset = None
 
     def _open(self) -> Any:
-        _bound_block_cache()
+        bound_block_cache()
         if self.path is not None:
             _check_file(self.path)
         drivers = ["VRT"] if plain_path(self._location).suffix.lower() == ".vrt" else DRIVERS
@@ -140,8 +141,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def gdal_window(region: Region) -> rasterio.windows.Window:
+    return rasterio.windows.Window(*region)
+
+
 @cache
-def _bound_block_cache() -> None:
+def bound_block_cache() -> None:
     """GDAL's own bound is 5% of the machine's memory, in every process."""
     if "GDAL_CACHEMAX" not in os.environ:
         rasterio.env.set_gdal_config("GDAL_CACHEMAX", BLOCK_CACHE_BYTES)

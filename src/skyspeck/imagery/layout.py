@@ -11,6 +11,7 @@ from skyspeck.core.errors import ImageError
 from skyspeck.core.geometry import Array
 from skyspeck.core.notes import counted
 from skyspeck.imagery.blanks import alpha_probes, is_alpha
+from skyspeck.imagery.handle import gdal_window
 from skyspeck.imagery.notices import note_once
 
 MOST_PIXELS = 10**12
@@ -48,7 +49,7 @@ def check_limits(dataset: Any, label: str) -> None:
     width, height, count = dataset.width, dataset.height, dataset.count
     if not 0 < count <= MOST_BANDS:
         raise ImageError(
-            f"{label} has {count:,} bands; 1 to {MOST_BANDS} can be read. Pick some with gdal_translate."
+            f"{label} has {count:,} bands; the limit is {MOST_BANDS}. Pick some with gdal_translate."
         )
     if width * height > MOST_PIXELS or max(width, height) > MOST_SIDE:
         raise ImageError(
@@ -110,7 +111,7 @@ def _alpha_band(dataset: Any, chosen: tuple[int, ...] | None, label: str) -> int
     if chosen and index in chosen:
         return None
     probes = alpha_probes(dataset.width, dataset.height)
-    if is_alpha(dataset.read(index, window=((y, y + h), (x, x + w))) for x, y, w, h in probes):
+    if is_alpha(dataset.read(index, window=gdal_window(probe)) for probe in probes):
         return index
     if chosen is None:
         note_once(label, f"tags band {index} as alpha, but it holds imagery and is read as such.")

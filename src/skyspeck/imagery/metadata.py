@@ -6,6 +6,8 @@ from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any
 
+from skyspeck.core.scene_info import SceneInfo
+
 _ACQUISITION_TAGS = (
     "ACQUISITIONDATETIME",
     "ACQUISITION_DATETIME",
@@ -28,6 +30,16 @@ def read_tags(dataset: Any) -> dict[str, str]:
     """A rasterio dataset's tags, with upper-case keys."""
     domains = (None, "EXIF", "IMAGERY") if dataset.driver == "GTiff" else (None,)
     return {key.upper(): value for domain in domains for key, value in dataset.tags(ns=domain).items()}
+
+
+def tags_for(info: SceneInfo) -> dict[str, str]:
+    """The tags from which a scene's date and camera position are read back."""
+    tags = {"ACQUISITION_DATE": info.date} if info.date else {}
+    for axis, signs, degrees in zip(("Longitude", "Latitude"), ("EW", "NS"), info.camera or (), strict=False):
+        minutes, seconds = divmod(abs(degrees) * 3600, 60)
+        tags[f"EXIF_GPS{axis}"] = f"({minutes // 60:.0f}) ({minutes % 60:.0f}) ({seconds:.5f})"
+        tags[f"EXIF_GPS{axis}Ref"] = signs[bool(degrees < 0)]
+    return tags
 
 
 def acquisition_date(tags: Mapping[str, str], file_name: str) -> str | None:

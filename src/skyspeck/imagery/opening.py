@@ -81,7 +81,7 @@ def _open_raster(handle: Handle, name: str | None, bands: Sequence[int] | None, 
 def _open_array(array: Array, name: str, bands: Sequence[int] | None, gsd: float | None) -> Scene:
     if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "uif":
         raise ImageError(
-            f"{name} has shape {array.shape} and type {array.dtype}. Pass numbers of shape (height, width, bands)."
+            f"{name} is {array.dtype} of shape {array.shape}. Pass numbers of shape (height, width, bands)."
         )
     array = np.ma.atleast_3d(array) if np.ma.isMaskedArray(array) else np.atleast_3d(array)
     if array.shape[2] > 4 and array.shape[0] < min(array.shape[1:]):

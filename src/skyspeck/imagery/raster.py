@@ -10,7 +10,7 @@ from rasterio.enums import Resampling
 from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery.blanks import equals_nodata, without_roofs
-from skyspeck.imagery.handle import Handle
+from skyspeck.imagery.handle import Handle, gdal_window
 from skyspeck.imagery.layout import Layout
 from skyspeck.imagery.scene import Scene, Window, make_window
 from skyspeck.imagery.strips import Strips
@@ -98,7 +98,7 @@ class RasterScene(Scene):
             for first in range(0, len(indexes), step):
                 part = slice(first, first + step)
                 dataset.read(
-                    indexes[part], out=planes[part], window=_ranges(region), resampling=Resampling.average
+                    indexes[part], out=planes[part], window=gdal_window(region), resampling=Resampling.average
                 )
         return stored
 
@@ -106,7 +106,7 @@ class RasterScene(Scene):
         if not self._layout.masked:
             return None
         with self._handle.use() as dataset:
-            return dataset.read_masks(1, window=_ranges(region), out_shape=size and size[::-1]) > 0
+            return dataset.read_masks(1, window=gdal_window(region), out_shape=size and size[::-1]) > 0
 
     def _unpack(self, stored: Array, valid: Array | None) -> tuple[Array, Array | None]:
         """The window's bands, with the palette looked up and alpha moved into the mask."""
@@ -116,7 +116,3 @@ class RasterScene(Scene):
             return stored, valid
         shown = stored[..., -1] > 0
         return np.ascontiguousarray(stored[..., :-1]), shown if valid is None else valid & shown
-
-
-def _ranges(region: Region) -> tuple[tuple[int, int], tuple[int, int]]:
-    return (region.y, region.y + region.height), (region.x, region.x + region.width)

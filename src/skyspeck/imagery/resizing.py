@@ -13,11 +13,16 @@ _OPENCV_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
 def cast(values: Array, dtype: DTypeLike) -> Array:
     """Floats as another type: rounded and clipped, if it holds whole numbers."""
     target = np.dtype(dtype)
-    if target.kind != "f":
+    if target.kind != "f" and values.dtype != target:
         limits = np.iinfo(target)
         values = np.rint(values, dtype=np.float64 if target.itemsize > 2 else None)
         np.clip(values, limits.min, limits.max, out=values)
     return values.astype(target, order="C", copy=False)
+
+
+def filterable(pixels: Array) -> Array:
+    """The pixels in a type that OpenCV can filter."""
+    return pixels if pixels.dtype.name in _OPENCV_TYPES else pixels.astype(np.float64)
 
 
 def in_fours(operation: Callable[[Array], Array], pixels: Array) -> Array:
@@ -32,7 +37,7 @@ def resize(pixels: Array, size: tuple[int, int]) -> Array:
     import cv2
 
     if pixels.dtype.name not in _OPENCV_TYPES:
-        return cast(resize(pixels.astype(np.float64), size), pixels.dtype)
+        return cast(resize(filterable(pixels), size), pixels.dtype)
     height, width = pixels.shape[:2]
     size = int(size[0]), int(size[1])
     shrunk = min(width, size[0]), min(height, size[1])

@@ -1,0 +1,141 @@
+"""Writing a scene piece by piece, in the format that its suffix names."""
+
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.enums import ColorInterp
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from skyspeck.core.errors import OutputError
+from skyspeck.core.notes import counted
+from skyspeck.core.scene_info import Region, SceneInfo
+from skyspeck.imagery.handle import bound_block_cache, gdal_window
+from skyspeck.imagery.metadata import tags_for
+from skyspeck.imagery.scene import Scene, Window, grid
+
+_DRIVERS = {
+    ".tif": "GTiff",
+    ".tiff": "GTiff",
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".jp2": "JP2OpenJPEG",
+}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "PNG": {"ZLEVEL": 3},
+    "JPEG": {"QUALITY": 95},
+    "JP2OpenJPEG": {"REVERSIBLE": "YES", "QUALITY": 100},
+}
+# The types, the numbers of bands and the longest side that each format holds.
+_HOLDS = {
+    "PNG": (("uint8", "uint16"), (1, 2, 3, 4), 1_000_000),
+    "JPEG": (("uint8",), (1, 3), 65_500),
+    "JP2OpenJPEG": (("uint8", "uint16", "int16"), range(1, 16_385), 2**31),
+}
+
+
+def check_writable(path: Path, info: SceneInfo) -> str:
+    """The GDAL driver for `path`, if that format can hold the scene."""
+    driver = _DRIVERS.get(path.suffix.lower())
+    if driver is None:
+        raise OutputError(f"{path.name} names no image format. End it in {', '.join(_DRIVERS)}.")
+    if driver in _HOLDS:
+        dtypes, counts, side = _HOLDS[driver]
+        if info.dtype not in dtypes or info.bands not in counts or max(info.width, info.height) > side:
+            raise OutputError(
+                f"{path.name} can't hold {info.width:,} × {info.height:,} pixels in "
+                f"{counted(info.bands, 'band')} of {info.dtype}. End it in .tif."
+            )
+    return driver
+
+
+def pieces_of(scene: Scene, side: int = 1024) -> Iterator[tuple[Region, Window]]:
+    """All of a scene, as `write_scene` takes it."""
+    for region in grid(Region(0, 0, scene.info.width, scene.info.height), side, side):
+        yield region, scene.read(region)
+
+
+def write_scene(
+    path: Path, info: SceneInfo, pieces: Iterable[tuple[Region, Window]], rgb: tuple[int, ...] | None = None
+) -> None:
+    """Write pieces that cover the scene, in bounded memory. The caller makes it atomic.
+
+    Blank pixels go into a mask. A PNG or JPEG keeps its georeference in files beside it. `rgb` says
+    which bands are red, green and blue; by default, the first three of three or four.
+    """
+    driver = check_writable(path, info)
+    bound_block_cache()
+    try:
+        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), warnings.catch_warnings():
+            warnings.simplefilter("ignore", NotGeoreferencedWarning)
+            if driver == "GTiff":
+                _write_geotiff(path, info, pieces, rgb)
+            else:
+                _write_through_geotiff(path, driver, info, pieces, rgb)
+    except (RasterioError, CPLE_BaseError) as error:
+        cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")
+        raise OutputError(f"{path.name} can't be written ({cause}). Check that the disk has room.") from error
+
+
+def _write_through_geotiff(
+    path: Path, driver: str, info: SceneInfo, pieces: Iterable[tuple[Region, Window]], rgb: Any
+) -> None:
+    """GDAL can write the other formats only as copies of a finished image."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        whole = Path(folder, "whole.tif")
+        _write_geotiff(whole, info, pieces, rgb, compress="none")
+        world_file = {"WORLDFILE": "YES"} if info.georeference and driver != "JP2OpenJPEG" else {}
+        rasterio.shutil.copy(whole.absolute(), path.absolute(), driver, **_OPTIONS[driver], **world_file)
+
+
+def _write_geotiff(
+    path: Path, info: SceneInfo, pieces: Iterable[tuple[Region, Window]], rgb: Any, compress: str = "deflate"
+) -> None:
+    rgb = rgb or ((0, 1, 2) if info.bands in (3, 4) else None)
+    place = info.georeference
+    profile = {
+        "driver": "GTiff",
+        "width": info.width,
+        "height": info.height,
+        "count": info.bands,
+        "dtype": info.dtype,
+        "tiled": True,
+        "compress": compress,
+        "bigtiff": "if_safer",
+        # Left to itself, GDAL tags a fourth band as alpha.
+        "photometric": "rgb" if rgb == (0, 1, 2) else "minisblack",
+        **({"zlevel": 1, "predictor": 3 if "float" in info.dtype else 2} if compress == "deflate" else {}),
+        **({"crs": place.crs, "transform": rasterio.Affine(*place.transform)} if place else {}),
+    }
+    with rasterio.open(path.absolute(), "w", **profile) as dataset:
+        dataset.update_tags(**tags_for(info))
+        if rgb and rgb != (0, 1, 2):
+            colours = dict(zip(rgb, (ColorInterp.red, ColorInterp.green, ColorInterp.blue), strict=True))
+            dataset.colorinterp = [colours.get(band, ColorInterp.undefined) for band in range(info.bands)]
+        _write_pieces(dataset, pieces)
+    # GDAL writes its last blocks on closing, and rasterio drops any error from that.
+    with rasterio.open(path.absolute(), driver="GTiff") as dataset:
+        last = Region(info.width - 1, info.height - 1, 1, 1)
+        dataset.read(window=gdal_window(last))
+        dataset.read_masks(1, window=gdal_window(last))
+
+
+def _write_pieces(dataset: Any, pieces: Iterable[tuple[Region, Window]]) -> None:
+    """The file gains a mask only if some piece needs one."""
+    masked, unmarked = False, []
+    for region, window in pieces:
+        dataset.write(window.pixels.transpose(2, 0, 1), window=gdal_window(region))
+        if window.valid is None:
+            unmarked.append(region)
+        else:
+            masked = True
+            dataset.write_mask(window.valid, window=gdal_window(region))
+    for region in unmarked if masked else ():
+        dataset.write_mask(np.ones((region.height, region.width), bool), window=gdal_window(region))
