@@ -56,9 +56,10 @@ def _draw_outlines(picture: Array, objects: Objects) -> None:
     # OpenCV counts from the centre of the first pixel.
     corners = np.round((geometry.corners(boxes) - 0.5) * 2**_FRACTION_BITS).astype(np.int32)
     thickness = np.where(boxes[:, 2:4].min(axis=1) > 24, 2, 1)
+    style = cv2.LINE_8 if objects.kind == "upright" else cv2.LINE_AA
     for number, pen in sorted(set(zip(objects.classes.tolist(), thickness.tolist(), strict=True))):
         outlines = list(corners[(objects.classes == number) & (thickness == pen)])
-        cv2.polylines(picture, outlines, True, palette.rgb(number), pen, cv2.LINE_AA, _FRACTION_BITS)
+        cv2.polylines(picture, outlines, True, palette.rgb(number), pen, style, _FRACTION_BITS)
 
 
 def _draw_legend(picture: Array, objects: Objects) -> None:
