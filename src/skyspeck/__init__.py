@@ -1,5 +1,13 @@
 """Find small objects in coarse, noisy, very large overhead imagery."""
 
+from skyspeck.api.detect import detect
+from skyspeck.api.info import info
+from skyspeck.api.model import Model, load
+from skyspeck.api.train import train
 from skyspeck.core import telemetry as _telemetry
+from skyspeck.core.errors import SkyspeckError
 
+__all__ = ["Model", "SkyspeckError", "detect", "info", "load", "train"]
+
+# None of the modules above imports a library until it is called.
 _telemetry.switch_off()

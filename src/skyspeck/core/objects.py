@@ -146,6 +146,8 @@ class Objects:
             boxes = geometry.from_corners(geometry.apply_affine(affine, geometry.corners(self.boxes)))
         else:
             linear = np.abs(affine[:, :2])
+            if self.kind == "points":  # The squares that points wear in training don't grow as they turn.
+                linear = np.diag(np.hypot(*linear.T))
             boxes = np.zeros_like(self.boxes)
             boxes[:, :2] = geometry.apply_affine(affine, self.boxes[:, :2])
             boxes[:, 2:4] = self.boxes[:, 2:3] * linear[:, 0] + self.boxes[:, 3:4] * linear[:, 1]

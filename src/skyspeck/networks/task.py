@@ -96,6 +96,12 @@ class Network(nn.Module):
     float_modules: tuple[str, ...] = ()
     """Submodules, by their dotted names, whose convolutions INT8 must leave in float."""
 
+    class_layers: ClassVar[dict[str, tuple[int, int]]] = {}
+    """Layers with outputs for each class, by dotted name, so that `--init` can carry them to other classes.
+
+    Each has its number of groups, such as anchors, and how many entries of a group precede the classes.
+    """
+
 
 class Task(nn.Module, Generic[R]):
     """An architecture's network, optimisers and named losses.
@@ -124,6 +130,10 @@ class Task(nn.Module, Generic[R]):
         `lengths` are the objects' longer sides in the pixels that the model will be given.
         """
         raise NotImplementedError
+
+    @classmethod
+    def fit_classes(cls, recipe: R, lengths: Array, classes: int) -> R:
+        return recipe
 
     def prepare(self, sizes: Array, fresh: bool) -> None:
         """Get ready to train on objects of these (N, 2) widths and heights, in working pixels.

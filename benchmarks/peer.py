@@ -1,0 +1,102 @@
+"""The peer, Ultralytics with SAHI. `whole_scene.py` runs this file in the peer's own virtual environment.
+
+It prints one JSON object: the seconds from opening the scene to having its objects, and their number.
+Imports, loading the model and a warm-up are not timed.
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")
+os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] = str(2**40)
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.ops import batched_nms
+from ultralytics import YOLO
+
+TILE, OVERLAP, MIN_SCORE = 640, 64, 0.25
+Image.MAX_IMAGE_PIXELS = None
+
+
+def export_int8(weights: Path, scene: Path) -> Path:
+    """The peer's own OpenVINO INT8 export, calibrated on tiles of the scene."""
+    exported = weights.with_name(f"{weights.stem}_int8_openvino_model")
+    if not exported.exists():
+        model, pixels, folder = YOLO(weights), cv2.imread(str(scene)), weights.parent / "images"
+        folder.mkdir(exist_ok=True)
+        rng = np.random.default_rng(0)
+        for number, (y, x) in enumerate(rng.integers(0, np.array(pixels.shape[:2]) - TILE, (48, 2))):
+            cv2.imwrite(str(folder / f"{number}.jpg"), pixels[y : y + TILE, x : x + TILE])
+        data = weights.with_name("calibration.yaml")
+        data.write_text(
+            json.dumps({"train": str(folder), "val": str(folder), "names": list(model.names.values())})
+        )
+        model.export(format="openvino", int8=True, data=str(data), imgsz=TILE)
+    return exported
+
+
+def with_sahi(model_path: Path) -> Callable[[Any], int]:
+    from sahi import AutoDetectionModel
+    from sahi.predict import get_sliced_prediction
+
+    model = AutoDetectionModel.from_pretrained(
+        "ultralytics", model_path=str(model_path), confidence_threshold=MIN_SCORE, device="cpu"
+    )
+
+    def detect(image: Any) -> int:
+        result = get_sliced_prediction(image, model, slice_height=TILE, slice_width=TILE, verbose=0)
+        return len(result.object_prediction_list)
+
+    return detect
+
+
+def with_plain_loop(model_path: Path) -> Callable[[Any], int]:
+    model = YOLO(model_path, task="detect")
+
+    def starts(length: int) -> list[int]:
+        return [*range(0, length - TILE, TILE - OVERLAP), max(0, length - TILE)]
+
+    def detect(image: Any) -> int:
+        pixels = cv2.imread(image) if isinstance(image, str) else image
+        parts = []
+        for y in starts(pixels.shape[0]):
+            for x in starts(pixels.shape[1]):
+                tile = pixels[y : y + TILE, x : x + TILE]
+                rows = model.predict(tile, conf=MIN_SCORE, verbose=False)[0].boxes.data
+                parts.append(rows + torch.tensor([x, y, x, y, 0, 0]))
+        rows = torch.cat(parts)
+        return len(batched_nms(rows[:, :4], rows[:, 4], rows[:, 5], 0.5))
+
+    return detect
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("setup", choices=["export", "sahi", "sahi-int8", "loop-int8"])
+    parser.add_argument("weights", type=Path)
+    parser.add_argument("scene", type=Path)
+    arguments = parser.parse_args()
+    model = (
+        arguments.weights if arguments.setup == "sahi" else export_int8(arguments.weights, arguments.scene)
+    )
+    if arguments.setup == "export":
+        return
+    detect = with_plain_loop(model) if arguments.setup == "loop-int8" else with_sahi(model)
+    detect(np.zeros((TILE, TILE, 3), np.uint8))
+    start = time.perf_counter()
+    objects = detect(str(arguments.scene))
+    print(json.dumps({"seconds": time.perf_counter() - start, "objects": objects}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""The objects found in one image, with the ways to take them further."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skyspeck.core.errors import SettingsError
+from skyspeck.core.objects import Objects
+from skyspeck.core.scene_info import SceneInfo, SceneObjects
+from skyspeck.formats.writing import write_objects
+from skyspeck.imagery.scene import Scene
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+
+
+class Found(Objects):
+    """Objects in the pixels of `scene`. Filter them with a mask: `found[found.scores > 0.5]`."""
+
+    def __init__(self, objects: Objects, scene: SceneInfo, opener: Callable[[], Scene]) -> None:
+        vars(self).update(vars(objects))
+        self.scene = scene
+        self._open = opener
+
+    def save(self, path: str | Path, to: str | None = None, overwrite: bool = False) -> None:
+        """Write a map layer, a table, labels, a picture or an .html page, as the suffix or `to` says."""
+        suffix = Path(path).suffix.lower() if to is None else None
+        if suffix in PICTURE_SUFFIXES:
+            from skyspeck.reports.picture import write_picture
+
+            with self._open() as scene:
+                write_picture(path, scene, self, overwrite)
+        elif suffix == ".html":
+            from skyspeck.reports.detections import write_detection_page
+
+            write_detection_page(path, [(self._open, self)], self.scene.name, overwrite)
+        else:
+            write_objects(path, [SceneObjects(self.scene, self)], to, overwrite)
+
+    def to_geopandas(self) -> Any:
+        """A GeoDataFrame of what a GeoPackage would hold: in the scene's CRS, or else in its pixels."""
+        try:
+            import geopandas
+        except ImportError as error:
+            raise SettingsError("to_geopandas() needs geopandas. Run: pip install geopandas") from error
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(Path(folder) / "found.gpkg")
+            return geopandas.read_file(Path(folder) / "found.gpkg")
+
+    def plot(self, max_side: int = 2048) -> "Picture":
+        """The scene with the objects drawn on it, as an RGB array that a notebook shows as a picture."""
+        from skyspeck.reports.picture import draw
+
+        with self._open() as scene:
+            return draw(scene, self, max_side).view(Picture)
+
+    def _repr_html_(self) -> str:
+        from skyspeck.reports.detections import notebook_view
+
+        with self._open() as scene:
+            return notebook_view(scene, self)
+
+
+class Picture(np.ndarray):
+    """An array of (height, width, 3) RGB bytes."""
+
+    def _repr_png_(self) -> bytes | None:
+        from skyspeck.reports.picture import png_bytes
+
+        return png_bytes(np.asarray(self)) if self.ndim == 3 and self.dtype == np.uint8 else None

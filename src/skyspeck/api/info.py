@@ -1,0 +1,104 @@
+"""The `info` command."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from skyspeck.api.extras import require_torch
+
+if TYPE_CHECKING:
+    from skyspeck.core.card import ModelCard
+
+_ARCHITECTURES = ("speck", "speck-l", "fednet", "yolov5s", "efsod")
+
+
+@dataclass(frozen=True)
+class Info:
+    """A model's card, or an untrained architecture's with what each of its `settings` means."""
+
+    card: "ModelCard"
+    settings: dict[str, str] | None = None
+
+    @property
+    def parameters(self) -> int:
+        return self.card.parameters
+
+    @property
+    def gflops(self) -> float:
+        return self.card.gflops
+
+    def summary(self) -> dict[str, Any]:
+        fields = {"arch", "parameters", "gflops", "recipe"} if self.settings else None
+        return self.card.model_dump(mode="json", include=fields)
+
+    def __str__(self) -> str:
+        card = self.card
+        lines = [f"{card.arch}: {card.parameters:,} parameters, {card.gflops:g} GFLOPs for a 640 px tile"]
+        if self.settings:
+            lines += ["", "Settings, for --set:"]
+            for key, meaning in self.settings.items():
+                value = "" if card.recipe[key] is None else card.recipe[key]
+                lines.append(f"  {f'{key}={value}':<28} {' '.join(meaning.split())}")
+            return "\n".join(lines)
+        figures = [f"{key} {100 * value:.1f}" for key, value in card.scores.items() if "_" not in key]
+        facts = {
+            "Finds": "points" if card.kind == "points" else f"{card.kind} boxes",
+            "Thresholds": ", ".join(f"{name} {card.threshold(name):.2f}" for name in card.classes),
+            "Imagery": f"{card.bands.count} bands of {card.bands.dtype}, "
+            + (f"{card.gsd:.3g} m per pixel" if card.gsd else "of unstated resolution"),
+            "Object sizes": "{:.0f} to {:.0f} px, mostly about {:.0f}".format(
+                *(
+                    size / card.working_scale
+                    for size in (card.sizes.smallest, card.sizes.largest, card.sizes.median)
+                )
+            ),
+            "Validation": ", ".join(figures),
+        }
+        lines += [f"{label + ':':<14}{fact}" for label, fact in facts.items() if fact]
+        return "\n".join([*lines, *filter(None, [card.description, *card.credits])])
+
+
+def info(
+    model: str | Path,
+    *,
+    classes: int | None = None,
+    recipe: str | Path | None = None,
+    set: Sequence[str] | None = None,
+) -> Info:
+    """Describe a model, or an architecture and its settings.
+
+    Args:
+        model: A model, or one of speck, speck-l, fednet, yolov5s and efsod.
+        classes: The number of classes to build an architecture for. The default is 1.
+        recipe: A recipe to build an architecture by.
+        set: Change one setting of an architecture, as KEY=VALUE.
+    """
+    from skyspeck.core.card import ModelCard
+    from skyspeck.core.errors import SettingsError
+    from skyspeck.core.model_folder import locate, read_card
+
+    if not isinstance(model, str) or model not in _ARCHITECTURES:
+        path = locate(model)
+        if classes is not None or recipe or set:
+            raise SettingsError(
+                f"{model} is a trained model. --classes, --recipe and --set are for architectures."
+            )
+        if path.is_dir():
+            return Info(read_card(path))
+        from skyspeck.detection.openvino_runtime import read_onnx_card
+
+        return Info(read_onnx_card(path))
+
+    if classes is not None and not 1 <= classes <= 10_000:
+        raise SettingsError(f"--classes must be from 1 to 10,000, not {classes}.")
+    require_torch("Building an architecture")
+    from skyspeck.networks.architectures import make_recipe, task_type
+    from skyspeck.networks.weights import measured
+
+    settings = make_recipe(model, recipe, set)
+    card = ModelCard(
+        arch=model, classes=tuple(map(str, range(classes or 1))), recipe=settings.model_dump(mode="json")
+    )
+    meanings = {key: field.description or "" for key, field in type(settings).model_fields.items()}
+    return Info(measured(card, task_type(model)(card, settings).network), meanings)

@@ -1,0 +1,108 @@
+"""A loaded model, and the objects that it finds."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from skyspeck.api.extras import has_torch, require_torch
+
+if TYPE_CHECKING:
+    from skyspeck.api.found import Found
+    from skyspeck.core.card import ModelCard
+    from skyspeck.detection.detector import Detector
+    from skyspeck.detection.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Model:
+    """What `skyspeck.load` returns."""
+
+    card: "ModelCard"
+    detector: "Detector"
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.card.arch}, finding {', '.join(self.card.classes)}>"
+
+    def detect(
+        self,
+        image: Any,
+        *,
+        min_score: float | None = None,
+        aoi: str | Path | None = None,
+        bands: Sequence[int] | None = None,
+        gsd: float | None = None,
+    ) -> "Found":
+        """Find the objects in one image.
+
+        Args:
+            image: A path, a URL, an open rasterio dataset, or an array of (height, width, bands) in RGB order.
+            min_score: The lowest score to keep. By default each class has the model's own threshold.
+            aoi: A file of polygons, or `xmin,ymin,xmax,ymax`. Only what it covers is read.
+            bands: The bands to read, counted from 1.
+            gsd: The image's metres per pixel, if it doesn't state them.
+        """
+        from skyspeck.api.found import Found
+        from skyspeck.datasets.areas import read_areas
+        from skyspeck.imagery.opening import open_scene
+
+        opener = partial(open_scene, image, bands=bands, gsd=gsd)
+        with opener() as scene:
+            areas = None if aoi is None else read_areas(aoi)
+            if areas:
+                areas.require_overlap([scene.info])
+            objects = self.detector.detect(scene, min_score, areas.on(scene.info) if areas else None)
+            return Found(objects, scene.info, opener)
+
+
+def load(model: str | os.PathLike[str] = "vehicles", device: str = "auto") -> Model:
+    """Open a model for detection.
+
+    Args:
+        model: A folder written by `train`, one of its .onnx files, or the bundled "vehicles".
+        device: auto (a CUDA GPU if torch has one, else the CPU), cpu, cuda, cuda:N or mps.
+    """
+    card, runtime = open_runtime(model, device)
+    from skyspeck.detection.detector import Detector
+
+    return Model(card, Detector(card, runtime))
+
+
+def open_runtime(
+    model: str | os.PathLike[str], device: str, int8: bool = True
+) -> "tuple[ModelCard, Runtime]":
+    """OpenVINO on a CPU, and torch on a GPU or for a model that was not exported."""
+    from skyspeck.core.model_folder import WEIGHTS, locate, onnx_file, read_card
+
+    path = locate(model)
+    exported, has_weights = onnx_file(path, int8), (path / WEIGHTS).is_file()
+    if device == "auto":
+        device = "cuda" if has_weights and _has_cuda() else "cpu"
+    if exported and device == "cpu":
+        from skyspeck.detection.openvino_runtime import OpenVinoRuntime, read_onnx_card
+
+        return read_card(path) if path.is_dir() else read_onnx_card(path), OpenVinoRuntime(exported)
+
+    require_torch(f"--device {device}" if exported else f"{path} has no ONNX file, so it")
+    from skyspeck.core.errors import ModelError
+    from skyspeck.networks.devices import choose_device
+    from skyspeck.networks.torch_runtime import TorchRuntime
+    from skyspeck.networks.weights import load_network
+
+    chosen = choose_device(device)
+    if not path.is_dir():
+        raise ModelError(f"{path} runs on CPUs only. For --device {device}, give the model's whole folder.")
+    card = read_card(path)
+    return card, TorchRuntime(load_network(path, card), chosen)
+
+
+def _has_cuda() -> bool:
+    """Importing torch takes seconds, so it is asked only where there is a driver."""
+    if not (shutil.which("nvidia-smi") and has_torch()):
+        return False
+    from skyspeck.networks.devices import choose_device
+
+    return choose_device("auto").type == "cuda"

@@ -1,0 +1,27 @@
+"""Work spread over threads, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def in_streams(work: Callable[[T], U], items: Iterable[T], streams: int) -> Generator[U, None, None]:
+    """`map(work, items)` on `streams` threads, looking only a few items ahead."""
+    if streams == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(streams, thread_name_prefix="skyspeck")
+    pending: deque[Future[U]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 3 * streams:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

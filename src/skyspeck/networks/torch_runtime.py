@@ -1,0 +1,22 @@
+"""Networks in torch: on GPUs, and during training."""
+
+import torch
+
+from skyspeck.core.geometry import Array
+from skyspeck.networks.task import Network
+
+
+class TorchRuntime:
+    """Runs in float32, as the exported model does."""
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.network = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.device = device
+        # On a CPU torch fills the cores itself. A GPU needs other threads to read and merge meanwhile.
+        self.streams = 1 if device.type != "cuda" else 3
+
+    @torch.no_grad()
+    def run(self, tile: Array, min_score: float) -> dict[str, Array]:
+        pixels = torch.tensor(tile[None], device=self.device)
+        outputs = self.network(pixels, torch.tensor(min_score, dtype=torch.float32, device=self.device))
+        return {name: value.cpu().numpy() for name, value in zip(self.network.outputs, outputs, strict=True)}

@@ -1,0 +1,38 @@
+"""How long to train."""
+
+from dataclasses import dataclass
+
+from skyspeck.core.errors import SettingsError
+from skyspeck.core.notes import counted, note
+from skyspeck.core.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Budget:
+    """At most one of the three. With none, the recipe decides."""
+
+    minutes: float | None = None
+    epochs: float | None = None
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if len(given) > 1:
+            raise SettingsError(f"Give only one of {' and '.join(f'--{name}' for name in given)}.")
+        for name, value in given.items():
+            if not 0 < value < float("inf"):
+                raise SettingsError(f"--{name} must be above zero, not {value}.")
+
+    def or_default(self, recipe: Recipe) -> "Budget":
+        if self != Budget():
+            return self
+        length = counted(recipe.epochs, "epoch") if recipe.epochs else f"{recipe.minutes:g} minutes"
+        note(f"Training for {length}. Choose another budget with --minutes, --epochs or --steps.")
+        return Budget(epochs=recipe.epochs) if recipe.epochs else Budget(minutes=recipe.minutes)
+
+    def share(self, step: int, epoch: float, seconds: float, set_up: float) -> float:
+        """How much of the schedule is over. Of the `seconds` spent, `set_up` went before the first step."""
+        if self.minutes:
+            # If setting up took the whole budget, one step still gives a model.
+            return (seconds - set_up) / max(60 * self.minutes - set_up, 1e-3) if step else 0.0
+        return step / self.steps if self.steps else epoch / (self.epochs or 1)

@@ -1,0 +1,70 @@
+"""Trained weights into a model folder: export, the INT8 gate, thresholds and the card."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from skyspeck.core.atomic import write_text
+from skyspeck.core.card import ModelCard
+from skyspeck.core.geometry import Array
+from skyspeck.core.model_folder import CARD, FLOAT_ONNX, INT8_ONNX, WEIGHTS
+from skyspeck.core.notes import note
+from skyspeck.datasets.dataset import Dataset
+from skyspeck.networks.task import Network
+from skyspeck.networks.torch_runtime import TorchRuntime
+from skyspeck.networks.weights import write_tensors
+from skyspeck.training.validation import Validation, validate
+
+_MOST_INT8_LOSS = 0.01
+"""In AP50, as a fraction."""
+
+
+def finish(
+    network: Network, card: ModelCard, val: Dataset, crops: Sequence[Array], folder: Path
+) -> tuple[ModelCard, Validation]:
+    """The card is written last, so a folder is a model only once it is whole. `crops` calibrate INT8."""
+    write_tensors(folder / WEIGHTS, network.state_dict())
+    if card.recipe["export"] == "none":
+        result = validate(card, TorchRuntime(network, next(network.parameters()).device), val)
+        card = _scored(card, result)
+    else:
+        card, result = _export(network.cpu(), card, val, crops, folder)
+    write_text(folder / CARD, card.to_json(), overwrite=True)
+    return card, result
+
+
+def _export(
+    network: Network, card: ModelCard, val: Dataset, crops: Sequence[Array], folder: Path
+) -> tuple[ModelCard, Validation]:
+    from skyspeck.detection.openvino_runtime import OpenVinoRuntime
+    from skyspeck.export.int8 import quantise
+    from skyspeck.export.onnx import embed_card, export_onnx
+
+    note("Exporting and validating.")
+    with tempfile.TemporaryDirectory(prefix=".skyspeck-", dir=folder) as drafts:
+        exact, quick = Path(drafts) / FLOAT_ONNX, Path(drafts) / INT8_ONNX
+        export_onnx(network, card, exact)
+        result, kept = validate(card, OpenVinoRuntime(exact, cache=False), val), [exact]
+        both = {"float_ap50": result.scores.ap50, "float_ap": result.scores.ap}
+        if card.recipe["export"] == "int8":
+            quantise(exact, quick, crops, network.float_modules)
+            rough = validate(card, OpenVinoRuntime(quick, cache=False), val)
+            both |= {"int8_ap50": rough.scores.ap50, "int8_ap": rough.scores.ap}
+            if (loss := result.scores.ap50 - rough.scores.ap50) < _MOST_INT8_LOSS:
+                result, kept = rough, [exact, quick]
+            else:
+                note(
+                    f"INT8 lost {100 * loss:.1f} points of AP50 on validation, so only the float model is kept."
+                )
+        card = _scored(card.replace(scores=both), result)
+        for path in kept:
+            embed_card(path, card)
+            path.replace(folder / path.name)
+    return card, result
+
+
+def _scored(card: ModelCard, result: Validation) -> ModelCard:
+    figures = {name: getattr(result.scores, name) for name in ("ap50", "ap", "precision", "recall", "f1")}
+    known = {name: round(value, 5) for name, value in (figures | card.scores).items() if math.isfinite(value)}
+    return card.replace(thresholds=result.thresholds, scores=known)

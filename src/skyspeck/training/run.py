@@ -1,0 +1,189 @@
+"""A training run, from labelled scenes to a model folder."""
+
+import hashlib
+import statistics
+import sys
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from skyspeck.core.card import ModelCard
+from skyspeck.core.errors import SettingsError, TrainingError
+from skyspeck.core.model_folder import CHECKPOINT, WEIGHTS
+from skyspeck.core.notes import counted, note
+from skyspeck.core.recipe import Recipe
+from skyspeck.datasets.dataset import Dataset
+from skyspeck.networks.architectures import task_type
+from skyspeck.networks.devices import choose_device
+from skyspeck.networks.torch_runtime import TorchRuntime
+from skyspeck.networks.weights import measured, start_from, write_tensors
+from skyspeck.sampling.sampler import Sampler
+from skyspeck.training.budget import Budget
+from skyspeck.training.checkpoint import Record, read_checkpoint
+from skyspeck.training.finishing import finish
+from skyspeck.training.loop import DivergedError, run_loop
+from skyspeck.training.planning import Plan, make_plan
+from skyspeck.training.trainer import Trainer
+from skyspeck.training.validation import Validation, sample_of, validate
+
+_CALIBRATION_CROPS = 96
+_QUICK_LOOK_GFLOP = 120
+"""About how much arithmetic a validation during training may take."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What to train.
+
+    Attributes:
+        twins: Real coarse images of the training scenes.
+        val_is_coarse: Whether `val` is already at the resolution that the model is for.
+        init: The folder and card of a model to start from.
+        started: When the user's call began, by `time.monotonic`.
+    """
+
+    train: Dataset
+    val: Dataset
+    folder: Path
+    arch: str
+    recipe: Recipe
+    budget: Budget
+    started: float
+    seed: int = 0
+    device: str = "auto"
+    target_gsd: float | None = None
+    twins: Dataset | None = None
+    val_is_coarse: bool = False
+    init: tuple[Path, ModelCard] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    card: ModelCard
+    log: list[dict[str, float]]
+    val: Dataset
+    validation: Validation
+
+
+def train_model(run: Run) -> Outcome:
+    """Train in `run.folder`, from its checkpoint if it has one."""
+    device = choose_device(run.device)
+    plan = make_plan(run.train, run.arch, _paired(run), run.target_gsd, run.init[1] if run.init else None)
+    val = _validation_set(run, plan.recipe)
+    tensors, record = _state(run, plan)
+
+    torch.manual_seed(run.seed)
+    task = task_type(run.arch)(plan.card, plan.recipe)
+    task.prepare(plan.sizes, fresh=not tensors and not run.init)
+    if run.init and not tensors:
+        start_from(task.network, plan.card.classes, *run.init)
+    card = plan.card.replace(**task.describe())
+    if plan.recipe.crop is None or plan.recipe.crop % card.tiling.multiple:
+        raise SettingsError(f"{run.arch} needs a crop that is a multiple of {card.tiling.multiple} pixels.")
+    trainer = Trainer(task, device)
+    if tensors:
+        trainer.restore(tensors, record.trainer)
+    card = measured(card, trainer.average)
+    twins = [scene.open for scene in run.twins.scenes] if run.twins else None
+    sampler = Sampler(plan.dataset, plan.scales, card, plan.recipe, run.seed, twins)
+    note(
+        f"Training {run.arch} on {counted(len(plan.sizes), 'object')} in {counted(len(plan.scales), 'scene')}, "
+        f"at {card.working_scale:g}× scale in {plan.recipe.crop} px crops, on {device} in {trainer.precision}."
+    )
+
+    glimpse = sample_of(val, _QUICK_LOOK_GFLOP / max(card.gflops, 1) * (640 / card.working_scale) ** 2)
+
+    def quick_look() -> dict[str, float]:
+        scores = validate(card, TorchRuntime(trainer.average, device), glimpse).scores
+        return {"ap50": scores.ap50, "ap": scores.ap}
+
+    try:
+        run_loop(trainer, sampler, record, run.folder, run.started, quick_look)
+    except DivergedError as error:
+        write_tensors(run.folder / WEIGHTS, trainer.average.state_dict())
+        raise TrainingError(
+            f"{error} The last good weights are in {run.folder}. Try a lower learning rate."
+        ) from error
+
+    facts = {
+        "steps": record.step,
+        "seconds": round(record.seconds, 1),
+        "seed": run.seed,
+        "device": device.type,
+    }
+    facts |= {"precision": trainer.precision, "peak_memory_mb": _peak_memory_mb(device)}
+    facts |= {"scenes": len(plan.scales), "objects": len(plan.sizes), "val_objects": len(val.objects)}
+    card = card.replace(training=card.training | facts, credits=run.init[1].credits if run.init else ())
+    streams = range(1, 1 + max(1, _CALIBRATION_CROPS // plan.recipe.batch))
+    crops = [crop.pixels for stream in streams for crop in sampler.crops(record.step, stream)]
+    card, validation = finish(trainer.average, card, val, crops, run.folder)
+    (run.folder / CHECKPOINT).unlink()
+    return Outcome(card, record.log, val, validation)
+
+
+def _paired(run: Run) -> Recipe:
+    """With real pairs, how much coarser they are is measured, unless the recipe states it."""
+    if run.twins is None or run.recipe.coarsen > 1:
+        return run.recipe
+    pairs = zip(run.train.scenes, run.twins.scenes, strict=True)
+    factor = statistics.median(sharp.info.width / coarse.info.width for sharp, coarse in pairs)
+    return run.recipe.model_copy(update={"coarsen": round(factor, 1)})
+
+
+def _validation_set(run: Run, recipe: Recipe) -> Dataset:
+    """The validation scenes as the model will meet them, under the training set's classes."""
+    val, names, kind = run.val, run.train.names, run.train.kind
+    if strange := [name for name, count in val.objects.counts().items() if count and name not in names]:
+        note(f"{val.source} has classes that training lacks, which are not scored: {', '.join(strange)}.")
+    if val.kind == "points" and kind != "points":
+        raise SettingsError(f"{val.source} holds points, and can't validate a model of boxes.")
+    scenes = tuple(
+        replace(scene, objects=scene.objects.with_names(names).as_kind(kind)) for scene in val.scenes
+    )
+    val = replace(val, scenes=scenes, names=names, kind=kind)
+    if not len(val.objects):
+        raise TrainingError(f"{val.source} has no objects of the classes {', '.join(names)} to validate on.")
+    if recipe.coarsen == 1:
+        return val
+    if run.val_is_coarse:
+        note("The validation scenes are taken to be coarse already, and are scored as they are.")
+        return val
+    from skyspeck.datasets.coarsening import coarsened
+
+    note(
+        f"The validation scenes are taken to be as sharp as the training ones, and are degraded {recipe.coarsen:g}×."
+    )
+    return coarsened(val, recipe.coarsen, recipe.preset, 0)
+
+
+def _state(run: Run, plan: Plan) -> tuple[dict[str, torch.Tensor], Record]:
+    """The folder's checkpoint, which must be of this same run, or else a fresh start."""
+    objects = run.train.objects
+    labels = hashlib.sha256(objects.boxes.tobytes() + objects.classes.tobytes()).hexdigest()
+    identity: dict[str, Any] = {"arch": run.arch, "seed": run.seed, "labels": labels, **plan.card.recipe}
+    path = run.folder / CHECKPOINT
+    if not path.exists():
+        return {}, Record(identity, asdict(run.budget.or_default(plan.recipe)))
+    tensors, record = read_checkpoint(path)
+    changed = [key for key, value in identity.items() if record.identity.get(key) != value]
+    changed += ["budget"] if run.budget not in (Budget(), Budget(**record.budget)) else []
+    if changed:
+        raise TrainingError(
+            f"{path} is from a run with other {', '.join(changed)}. Resume it with the same command."
+        )
+    note(f"Resuming from step {record.step:,}.")
+    return tensors, record
+
+
+def _peak_memory_mb(device: torch.device) -> int | None:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) // 2**20
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
