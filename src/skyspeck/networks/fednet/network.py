@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -105,6 +106,7 @@ def decode(logits: Tensor, cells: Tensor, anchors: Tensor, strides: Tensor | int
 class FednetNetwork(Network):
     """Tiles whose sides are multiples of 32, to upright boxes."""
 
+    class_layers: ClassVar = {f"head.{level}": (PER_LEVEL, 5) for level in range(len(STRIDES))}
     anchors: Tensor
 
     def __init__(self, bands: Bands, classes: int, recipe: FednetRecipe) -> None:

@@ -1,0 +1,103 @@
+"""Each distinct run trains once, in a process of its own, and leaves one small JSON result."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from skyspeck.core.machine import cores
+from skyspeck.core.notes import note
+from skyspeck.networks.architectures import make_recipe, task_type
+from studies.study import Run, Study
+
+# These change nothing that is learnt.
+_INCIDENTAL = {"cache_mb", "minutes", "epochs"}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What all the runs share. `budget` holds `steps` or `epochs`, and `changes` are `KEY=VALUE` texts."""
+
+    data: str
+    val: str | None
+    budget: dict[str, int]
+    recipe: str | None
+    changes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run's arguments to `skyspeck.train`, and the dotted name of its study's `measure`.
+
+    `name` is the same on every machine, for all runs that would learn the same thing.
+    """
+
+    name: str
+    arguments: dict[str, Any]
+    measure: str | None
+
+
+def make_job(study: Study, run: Run, conditions: Conditions) -> Job:
+    """Raises for a wrong setting, so that none is found hours into a study. A run's own settings win."""
+    own = [f"{key}={'' if value is None else value}" for key, value in run.settings.items()]
+    # Scores come from torch, which every training machine has, and which leaves INT8 out of the comparison.
+    changes = ["export=none", *conditions.changes, *own]
+    recipe = make_recipe(run.arch, conditions.recipe, changes)
+    measure = study.measure and f"{study.measure.__module__}:{study.measure.__qualname__}"
+    identity = [
+        task_type(run.arch).__name__,
+        recipe.model_dump(mode="json", exclude_defaults=True, exclude=_INCIDENTAL),
+        [_portable_name(path) for path in (conditions.data, conditions.val) if path],
+        conditions.budget,
+        run.seed,
+        measure,
+    ]
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    arguments = {"data": conditions.data, "val": conditions.val, "recipe": conditions.recipe}
+    arguments |= {"arch": run.arch, "seed": run.seed, "set": changes, **conditions.budget}
+    return Job(digest[:12], arguments, measure)
+
+
+def _portable_name(data: str) -> str:
+    """A data set's place differs between machines. Its own name and its folder's seldom do."""
+    return "/".join(Path(os.path.normpath(Path(data).absolute())).parts[-2:])
+
+
+def result_path(job: Job, results: Path) -> Path:
+    return results / f"{job.name}.json"
+
+
+def read_result(job: Job, results: Path) -> dict[str, Any] | None:
+    path = result_path(job, results)
+    return json.loads(path.read_bytes()) if path.is_file() else None
+
+
+def run_jobs(jobs: dict[str, Job], results: Path, models: Path, device: str, at_once: int) -> list[str]:
+    """Train the jobs, keyed by label, and return the labels of those that failed. A failure stops no other."""
+    models.mkdir(parents=True, exist_ok=True)
+    folders = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
+        "OMP_NUM_THREADS": str(max(1, cores() // at_once)),
+    }
+
+    def succeeds(label: str) -> bool:
+        job = jobs[label]
+        log = models / f"{job.name}.log"
+        order = [json.dumps(asdict(job)), device, models / job.name, result_path(job, results)]
+        note(f"Training {label}. Its log is {log}.")
+        with log.open("ab") as file:
+            command = [sys.executable, "-m", "studies.worker", *map(str, order)]
+            status = subprocess.run(command, stdout=file, stderr=file, env=environment).returncode
+        if status:
+            last = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
+            note(f"{label} failed with status {status}: {last}")
+        return not status
+
+    with ThreadPoolExecutor(at_once) as pool:
+        return [label for label, done in zip(jobs, pool.map(succeeds, jobs), strict=True) if not done]

@@ -1,0 +1,53 @@
+"""Each run's speed in OpenVINO, from its card alone. A network's work doesn't depend on its weights."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+import torch
+
+from skyspeck.core.card import ModelCard
+from skyspeck.core.machine import cores
+from skyspeck.core.notes import counted, note
+from skyspeck.detection.openvino_runtime import OpenVinoRuntime
+from skyspeck.export.onnx import export_onnx
+from skyspeck.networks.architectures import make_recipe, task_type
+
+_ROUNDS = 5
+_TILES_A_STREAM = 4
+
+
+def measure_speeds(cards: Mapping[str, ModelCard]) -> dict[str, Any]:
+    """The processor, and each card's milliseconds for a megapixel of imagery."""
+    times = {}
+    for number, (name, card) in enumerate(cards.items(), 1):
+        note(f"Timing {number} of {len(cards)}.")
+        times[name] = _ms_per_megapixel(card)
+    model = openvino.Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
+    return {"processor": f"{counted(cores(), 'core')} of {model}", "ms_per_megapixel": times}
+
+
+def _ms_per_megapixel(card: ModelCard) -> float:
+    """The median of several rounds with every core busy, on tiles of the size that the model prefers."""
+    torch.manual_seed(0)
+    network = task_type(card.arch)(card, make_recipe(card.arch, base=card.recipe)).network
+    with tempfile.TemporaryDirectory() as folder:
+        export_onnx(network, card, Path(folder) / "model.onnx")
+        runtime = OpenVinoRuntime(Path(folder) / "model.onnx", cache=False)
+    side = card.tiling.fixed or card.tiling.preferred
+    noise = np.random.default_rng(0).uniform(card.bands.low, card.bands.high, (side, side, card.bands.count))
+    tiles = [noise.astype(card.bands.tile_dtype)] * _TILES_A_STREAM * runtime.streams
+    seconds = []
+    with ThreadPoolExecutor(runtime.streams) as pool:
+        for _ in range(1 + _ROUNDS):  # The first warms up.
+            started = time.perf_counter()
+            list(pool.map(lambda tile: runtime.run(tile, 1.0), tiles))
+            seconds.append(time.perf_counter() - started)
+    megapixels = len(tiles) * (side / card.working_scale) ** 2 / 1e6
+    return 1000 * statistics.median(seconds[1:]) / megapixels
