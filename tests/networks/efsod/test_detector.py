@@ -114,7 +114,7 @@ def test_the_region_losses_on_a_worked_case():
     head = RegionHead(1, 4, classes=2, strides=(8,))
     for layer in (head.classify, head.regress):
         layer.weight.data.zero_()
-    head.classify.bias.data = torch.tensor([1.0, 2.0, 5.0]).log()
+    head.classify.bias.data = torch.tensor([5.0, 1.0, 2.0]).log()
     proposals = torch.tensor([[[10.0, 8, 26, 24], [40, 40, 60, 60], [30, 0, 50, 20]]])
     alive = torch.tensor([[True, True, False]])
     targets = one_object([8.0, 8, 24, 24])

@@ -123,7 +123,7 @@ def test_the_perceptual_network_is_frozen_and_never_random(tmp_path):
     assert network(torch.randn(1, 4, 32, 32)).min() < 0
     with pytest.raises(ValidationError, match="random weights"):
         EfsodRecipe(perceptual_weights="none")
-    with pytest.raises(ModelError, match="missing.safetensors"):
+    with pytest.raises(ModelError, match=r"missing\.safetensors"):
         make_task(
             perceptual="test_resnet",
             perceptual_weights=str(tmp_path / "missing.safetensors"),
@@ -146,7 +146,7 @@ def test_the_controls_train_the_detector_alone_with_no_sharp_twin(name, side):
 
 def test_the_generator_refuses_to_train_without_sharp_images():
     with pytest.raises(SettingsError, match="--recipe coarse"):
-        take_step(make_task(coarsen=1).phases(), replace(make_batch(), sharp=None))
+        EfsodTask.fit_recipe(EfsodRecipe(coarsen=1), np.array([20.0]))
 
 
 def test_the_controls_crop_the_same_ground():

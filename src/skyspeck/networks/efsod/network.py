@@ -1,5 +1,7 @@
 """The part of EFSOD that is saved and exported: the upsampler and the detector."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,11 @@ from skyspeck.networks.task import Network, Normalise
 
 
 class Efsod(Network):
+    class_layers: ClassVar[dict[str, tuple[int, int]]] = {
+        "detector.regions.classify": (1, 1),
+        "detector.regions.regress": (1, 0),
+    }
+
     def __init__(self, bands: Bands, classes: int, recipe: EfsodRecipe) -> None:
         super().__init__()
         self.scale = recipe.enlargement

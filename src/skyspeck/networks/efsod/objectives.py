@@ -8,18 +8,12 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from skyspeck.core.card import Bands
-from skyspeck.core.errors import SettingsError
 from skyspeck.networks.efsod import losses
 from skyspeck.networks.efsod.boxes import Targets
 from skyspeck.networks.efsod.critics import Discriminator, PerceptualNetwork
 from skyspeck.networks.efsod.network import Efsod
 from skyspeck.networks.efsod.recipe import EfsodRecipe
 from skyspeck.networks.task import Batch, Progress
-
-NO_SHARP_IMAGES = (
-    "EFSOD's generator learns from sharp images, and coarsen=1 gives it none. Pass --pairs if you have "
-    "both resolutions, or use --recipe coarse to train the detector on these images as they are."
-)
 
 
 @dataclass
@@ -75,8 +69,7 @@ class JointObjective(nn.Module):
         return terms | self.network.detector.losses(image, features, Targets.of(batch, self.network.scale))
 
     def _sharp(self, batch: Batch, coarse: Tensor, size: torch.Size) -> Tensor:
-        if batch.sharp is None:
-            raise SettingsError(NO_SHARP_IMAGES)
+        assert batch.sharp is not None
         sharp = self.network.normalise(batch.sharp)
         if sharp.shape[2:] != size:
             sharp = F.interpolate(sharp, size, mode="bicubic", antialias=True)

@@ -33,7 +33,7 @@ def pool(maps: list[Tensor], strides: tuple[int, ...], regions: Tensor) -> Tenso
 
 
 class RegionHead(nn.Module):
-    """Two dense layers, then a logit for each class and for background, and a box for each class."""
+    """Two dense layers, then a logit for background and for each class, and a box for each class."""
 
     units: Tensor
 
@@ -52,14 +52,14 @@ class RegionHead(nn.Module):
         self.register_buffer("units", torch.tensor([0.1, 0.1, 0.2, 0.2]), persistent=False)
 
     def forward(self, maps: list[Tensor], regions: Tensor) -> tuple[Tensor, Tensor]:
-        """(B·N, classes + 1) logits with background last, and (B·N, classes, 4) deltas in `units`."""
+        """(B·N, classes + 1) logits with background first, and (B·N, classes, 4) deltas in `units`."""
         hidden = self.hidden(pool(maps, self.strides, regions))
         return self.classify(hidden).float(), self.regress(hidden).float().unflatten(1, (self.classes, 4))
 
     def detect(self, maps: list[Tensor], regions: Tensor, min_score: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The boxes, scores and classes that one tile's (N, 4) regions give."""
         logits, deltas = self(maps, regions[None])
-        scores = logits.softmax(dim=1)[:, :-1].flatten()
+        scores = logits.softmax(dim=1)[:, 1:].flatten()
         boxes = bx.decode(deltas * self.units, regions[:, None]).flatten(0, 1)
         kept = (scores >= min_score).nonzero()[:, 0]
         return boxes[kept], scores[kept], kept % self.classes
@@ -76,12 +76,12 @@ class RegionHead(nn.Module):
             alive & (best >= _POSITIVE_OVERLAP), alive & background, count, _POSITIVE_SHARE
         )
         regions, owner = bx.pick(regions, rows), owner.gather(1, rows)
-        classes = targets.classes.gather(1, owner).where(positive, self.classes).flatten()
+        classes = targets.classes.gather(1, owner).where(positive, -1).flatten()
         wanted = bx.encode(bx.pick(targets.boxes, owner), regions).flatten(0, 1) / self.units
         logits, deltas = self(maps, regions)
-        deltas = bx.pick(deltas, classes.clamp(max=self.classes - 1)[:, None])[:, 0]
+        deltas = bx.pick(deltas, classes.clamp(min=0)[:, None])[:, 0]
         total = used.sum().clamp(min=1)
         return {
-            "class": (F.cross_entropy(logits, classes, reduction="none") * used.flatten()).sum() / total,
+            "class": (F.cross_entropy(logits, classes + 1, reduction="none") * used.flatten()).sum() / total,
             "box": bx.box_loss(deltas, wanted, positive.flatten()) / total,
         }

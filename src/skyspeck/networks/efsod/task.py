@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from skyspeck.core.card import ModelCard, Tiling
+from skyspeck.core.errors import SettingsError
 from skyspeck.core.geometry import Array
 from skyspeck.core.notes import note
 from skyspeck.core.recipe import Recipe
@@ -41,6 +42,11 @@ class EfsodTask(Task[EfsodRecipe]):
     @classmethod
     def fit_recipe(cls, recipe: EfsodRecipe, lengths: Array) -> EfsodRecipe:
         """A crop holds the larger objects with some ground around them, and is the same for each control."""
+        if recipe.upsampler == "generator" and recipe.coarsen == 1:
+            raise SettingsError(
+                "EFSOD's generator learns from images sharper than those it will be given, and coarsen=1 "
+                "leaves it none. Use --recipe coarse to train the detector on these images as they are."
+            )
         scale = recipe.working_scale or 1.0
         wanted = 1.5 * np.percentile(lengths, 90) * scale * recipe.enlargement if len(lengths) else 0
         seen = math.ceil(np.clip(wanted, *_CROPS) / _MULTIPLE) * _MULTIPLE

@@ -1,0 +1,101 @@
+"""The `enhance` command."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from skyspeck.api.model import open_runtime
+from skyspeck.core.notes import note
+
+if TYPE_CHECKING:
+    from skyspeck.core.scene_info import Region
+    from skyspeck.imagery.scene import Window
+
+_FAR_OFF = 1.5
+"""The ratio of resolutions beyond which an image is unlike what the model learnt from."""
+
+
+@dataclass(frozen=True)
+class Enhanced:
+    """The image that was written. `gsd` is its metres per pixel, where known."""
+
+    output: Path
+    width: int
+    height: int
+    scale: int
+    gsd: float | None
+
+    def summary(self) -> dict[str, Any]:
+        return {**vars(self), "output": str(self.output)}
+
+    def __str__(self) -> str:
+        return (
+            f"Wrote {self.output}: {self.width:,} × {self.height:,} pixels, enlarged {self.scale} times. "
+            "Its detail is inferred, not observed."
+        )
+
+
+def enhance(
+    image: str | Path,
+    output: str | Path,
+    *,
+    model: str | Path,
+    device: str = "auto",
+    aoi: str | Path | None = None,
+    bands: Sequence[int] | None = None,
+    gsd: float | None = None,
+    overwrite: bool = False,
+) -> Enhanced:
+    """Enlarge a scene of any size four times with an EFSOD model. The detail is inferred, not observed.
+
+    Args:
+        image: An image file, or the URL of a cloud-optimised GeoTIFF.
+        output: The image to write: .tif for a GeoTIFF, or .png, .jpg or .jp2.
+        model: A folder written by `train --arch efsod`, or one of its .onnx files.
+        device: auto, cpu, cuda, cuda:N or mps.
+        aoi: A file of polygons, or xmin,ymin,xmax,ymax. Only the rectangle around it is enlarged.
+        bands: The bands to read, counted from 1.
+        gsd: The image's metres per pixel, if it doesn't state them.
+        overwrite: Replace the output if it exists.
+    """
+    from skyspeck.core.atomic import atomic, check_free
+    from skyspeck.core.errors import OutputError
+    from skyspeck.core.progress import progress_bar
+    from skyspeck.detection.enhancing import enhanced_info, enhanced_pieces, part_around, upscale_of
+    from skyspeck.imagery.opening import open_scene
+    from skyspeck.imagery.writing import check_writable, write_scene
+
+    path = Path(output)
+    if isinstance(image, str | Path) and path.exists() and Path(image).exists() and path.samefile(image):
+        raise OutputError(f"{path} is the image itself, whose pixels would be lost. Choose another output.")
+    check_free(path, overwrite)
+    card, runtime = open_runtime(model, device, int8=False)
+    scale = upscale_of(card, model)
+    with open_scene(image, bands=bands, gsd=gsd) as scene:
+        part = None
+        if aoi is not None:
+            from skyspeck.datasets.areas import read_areas
+
+            areas = read_areas(aoi)
+            areas.require_overlap([scene.info])
+            part = part_around(areas.on(scene.info).bounds, scene.info, card)
+        info, given = enhanced_info(scene.info, card, part), scene.info.gsd
+        check_writable(path, info)
+        if given and card.gsd and not 1 / _FAR_OFF <= given / card.gsd <= _FAR_OFF:
+            note(
+                f"{info.name} has {given:.3g} m pixels, but the model learnt its detail from {card.gsd:.3g} m."
+            )
+
+        def watched(pieces: "Iterator[tuple[Region, Window]]") -> "Iterator[tuple[Region, Window]]":
+            done = 0
+            with progress_bar("Enhancing") as show:
+                for region, window in pieces:
+                    yield region, window
+                    done += region.width * region.height
+                    show(done / (info.width * info.height), "")
+
+        with closing(enhanced_pieces(scene, card, runtime, part)) as pieces, atomic(path, overwrite) as draft:
+            write_scene(draft, info, watched(pieces))
+    return Enhanced(path, info.width, info.height, scale, info.gsd)
