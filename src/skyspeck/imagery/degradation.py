@@ -110,7 +110,7 @@ def draw_conditions(preset: Preset, factor: float, rng: np.random.Generator) -> 
 def degrade_pixels(
     pixels: Array, size: tuple[int, int], factor: float, preset: str, rng: np.random.Generator, bands: Bands
 ) -> Array:
-    """(height, width, bands) pixels, `factor` times coarser, at `size` (width, height) and in their own type."""
+    """Pixels made `factor` times coarser, at `size` (width, height) and in their own type."""
     # A crop's factor is jittered, and may fall a little outside what a user may ask for.
     check_degradation(min(max(factor, 1), MOST_FACTOR), preset)
     conditions = draw_conditions(PRESETS[preset], factor, rng)

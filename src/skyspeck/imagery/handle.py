@@ -15,13 +15,16 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from skyspeck.core.errors import ImageError
+from skyspeck.core.machine import cores
 from skyspeck.core.scene_info import Region
 from skyspeck.imagery.finding import is_url, plain_path
 
 # GDAL picks a driver by content, and many of its drivers read other files or URLs. These don't.
 DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
-BLOCK_CACHE_BYTES = 128 << 20
+BLOCK_CACHE_BYTES = 64 << 20
 
+_MOST_THREADS = 8
+# Side files are looked for by name, not by listing the folder.
 _LOCAL = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
 _REMOTE = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
@@ -33,6 +36,8 @@ _REMOTE = {
 }
 _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 _opening = threading.Lock()
+_forked = False
+_inherited: list[Any] = []
 
 
 class Handle:
@@ -52,14 +57,19 @@ class Handle:
         self.label = str(plain_path(self._location)) if remote else self._location
         self.path = None if remote else Path(self._location)
         wanted = {} if self._borrowed else _REMOTE if remote else _LOCAL
+        wanted = {**wanted, "GDAL_NUM_THREADS": str(min(cores(), _MOST_THREADS))}
         self._options = {key: value for key, value in wanted.items() if key not in os.environ}
-        self._lock = threading.RLock()
+        # GDAL's short cut for whole PNGs does not notice when the file ends early.
+        self._options["GDAL_PNG_WHOLE_IMAGE_OPTIM"] = "NO"
+        self.lock = threading.RLock()
         _handles.add(self)
 
     @contextmanager
     def use(self) -> Iterator[Any]:
         """The dataset, for this thread alone. GDAL's errors leave as `ImageError`."""
-        with self._lock, rasterio.Env(**self._options):
+        # GDAL's pool of threads does not survive a fork, and a child that used it would wait for ever.
+        options = {**self._options, "GDAL_NUM_THREADS": "1"} if _forked else self._options
+        with self.lock, rasterio.Env(**options):
             if self._dataset is None:
                 self._dataset = self._open()
             if self._dataset.closed:
@@ -74,8 +84,13 @@ class Handle:
                     f"({self._cause(error)}). Copy or download it again."
                 ) from error
 
+    def configure(self, **options: str | None) -> None:
+        """Set GDAL options from the next `use` on. None restores the default."""
+        with self.lock:
+            self._options = {key: value for key, value in (self._options | options).items() if value}
+
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._dataset is not None and not self._borrowed:
                 self._dataset.close()
                 self._dataset = None
@@ -120,19 +135,16 @@ class Handle:
 
     def _after_fork(self) -> None:
         """The child shares its parent's file position, and may hold a lock that no thread will release."""
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         if not self._borrowed and self._dataset is not None:
             # Closing would move the file position under the parent.
             _inherited.append(self._dataset)
             self._dataset = None
 
 
-_inherited: list[Any] = []
-
-
 def _after_fork() -> None:
-    global _opening
-    _opening = threading.Lock()
+    global _opening, _forked
+    _opening, _forked = threading.Lock(), True
     for handle in _handles:
         handle._after_fork()
 

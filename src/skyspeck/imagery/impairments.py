@@ -1,6 +1,7 @@
 """The seven steps by which imagery is degraded. Pixels are (height, width, bands)."""
 
 import math
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,12 +47,28 @@ def _gaussian(variance: float) -> Array:
 
 def add_noise(pixels: Array, sigma: ArrayLike, rng: np.random.Generator) -> Array:
     """Step 2: I + N(0, σ²), with one σ or one for each band."""
-    return pixels + rng.standard_normal(pixels.shape, np.float32) * np.asarray(sigma, np.float32)
+    return pixels + _normal(pixels.shape, rng) * np.asarray(sigma, np.float32)
 
 
 def add_speckle(pixels: Array, looks: float, rng: np.random.Generator) -> Array:
     """Step 3: I · Gamma(L, 1/L), which has mean 1 and variance 1/L."""
-    return pixels * (rng.standard_gamma(looks, pixels.shape, np.float32) / np.float32(looks))
+    if looks < 50:
+        return pixels * (rng.standard_gamma(looks, pixels.shape, np.float32) / np.float32(looks))
+    # With many looks, the cube root of a Gamma variable is normal (Wilson and Hilferty).
+    root = _normal(pixels.shape, rng) * np.float32((9 * looks) ** -0.5) + np.float32(1 - 1 / (9 * looks))
+    return pixels * (root * root * root)
+
+
+def _normal(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Standard normal values. Picking from a table is several times as fast as drawing each."""
+    return _normal_table().take(rng.integers(0, 1 << 16, shape, np.uint16))
+
+
+@cache
+def _normal_table() -> Array:
+    half = np.random.default_rng(0).standard_normal(1 << 15)
+    table = np.concatenate([half, -half])
+    return (table / table.std()).astype(np.float32)
 
 
 def downsample(pixels: Array, size: tuple[int, int]) -> Array:
@@ -97,7 +114,7 @@ def compress(pixels: Array, quality: int) -> Array:
 
 
 def compress_deep(pixels: Array, quality: int, low: Array, high: Array) -> Array:
-    """Step 7 for deeper pixels: they gain the error that JPEG gives their 8-bit form, and keep their range."""
+    """Step 7 for deeper pixels: they gain the error that JPEG gives their 8-bit form."""
     level = ((high - low) / 255).astype(np.float32)
     coarse = cast((pixels - low.astype(np.float32)) / level, np.uint8)
     return pixels + (compress(coarse, quality).astype(np.float32) - coarse) * level

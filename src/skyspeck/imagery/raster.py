@@ -1,12 +1,16 @@
 """Scenes that GDAL reads."""
 
+import mmap
 import os
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rasterio.enums import Resampling
+from rasterio.enums import ColorInterp, Resampling
 
+from skyspeck.core.errors import ImageError
 from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery.blanks import equals_nodata, without_roofs
@@ -16,6 +20,7 @@ from skyspeck.imagery.scene import Scene, Window, make_window
 from skyspeck.imagery.strips import Strips
 
 _SEQUENTIAL = ("JPEG", "PNG", "WEBP")
+_HARMLESS_JPEG_WARNINGS = ("extraneous bytes", "Invalid SOS", "JFIF revision", "Adobe color transform")
 
 
 class RasterScene(Scene):
@@ -59,34 +64,63 @@ class RasterScene(Scene):
 
     @cached_property
     def _first_overview(self) -> float:
-        """How much the largest overview is shrunk. A JPEG's are not area means, and nor are a palette's."""
+        """How much the largest overview is shrunk, or infinity if none can be trusted."""
         with self._handle.use() as dataset:
+            # A JPEG's may be its thumbnail, and a palette's indices can't be averaged.
             if dataset.driver in _SEQUENTIAL or self._layout.palette is not None:
+                return np.inf
+            # GDAL would weigh the other bands by imagery that is tagged as alpha.
+            if ColorInterp.alpha in dataset.colorinterp and not self._layout.alpha:
                 return np.inf
             return min(dataset.overviews(self._layout.indexes[0]), default=np.inf)
 
     def _stored(self, region: Region, size: tuple[int, int] | None) -> Array:
-        with self._handle.use() as dataset:
+        with self._handle.lock:
             # A forked child must not share its parent's temporary file.
             if self._process != os.getpid():
-                self._process, self._strips = os.getpid(), self._plan_strips(dataset)
+                self._strips, self._process = self._prepare(), os.getpid()
             whole = region == (0, 0, self.info.width, self.info.height)
             if self._strips is None or whole or size:
                 return self._decode(region, size)
             return self._strips.read(region)
 
-    def _plan_strips(self, dataset: Any) -> Strips | None:
-        rows, columns = dataset.block_shapes[0]
-        packed_rows = dataset.driver == "GTiff" and dataset.compression and columns == dataset.width
-        if dataset.driver not in _SEQUENTIAL and not packed_rows:
-            return None
-        shape = (dataset.height, dataset.width, len(self._layout.indexes))
-        return Strips(self._decode, shape, self._stored_dtype(dataset), rows, self._handle.label)
+    def _prepare(self) -> Strips | None:
+        """Choose how to read the file, by how it is stored."""
+        with self._handle.use() as dataset:
+            rows, columns = dataset.block_shapes[0]
+            stored = replace(self.info, bands=len(self._layout.indexes), dtype=self._stored_dtype(dataset))
+            if dataset.driver == "JPEG":
+                # Where data is missing, libjpeg only warns and paints grey.
+                self._handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE")
+            if dataset.driver in _SEQUENTIAL:
+                return Strips(self._decode, stored, rows, sequential=True)
+            if dataset.driver != "GTiff":
+                return None
+            if columns == dataset.width:
+                # GDAL presents a file of one packed strip as many rows, with no offsets of their own.
+                single = dataset.get_tag_item("BLOCK_OFFSET_0_1", "TIFF", 1) is None
+                return Strips(self._decode, stored, rows, single and bool(dataset.compression))
+            if not dataset.compression and self._handle.path:
+                # Reopened so, tiles skip the block cache. On strips it would hide a file's early end.
+                self._handle.configure(GTIFF_DIRECT_IO="YES")
+                self._handle.close()
+        return None
 
     def _stored_dtype(self, dataset: Any) -> str:
         return self._layout.dtype if self._layout.palette is None else dataset.dtypes[0]
 
     def _decode(self, region: Region, size: tuple[int, int] | None = None) -> Array:
+        try:
+            return self._interleaved(region, size)
+        except ImageError as error:
+            # Only a file's first warning is reported, so a harmless one could hide an early end.
+            harmless = any(warning in str(error) for warning in _HARMLESS_JPEG_WARNINGS)
+            if not (harmless and self._handle.path and _jpeg_is_whole(self._handle.path)):
+                raise
+        self._handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING=None)
+        return self._interleaved(region, size)
+
+    def _interleaved(self, region: Region, size: tuple[int, int] | None) -> Array:
         """(height, width, stored bands). GDAL writes through the transposed view, so nothing is copied."""
         width, height = size or region[2:]
         indexes = self._layout.indexes
@@ -116,3 +150,9 @@ class RasterScene(Scene):
             return stored, valid
         shown = stored[..., -1] > 0
         return np.ascontiguousarray(stored[..., :-1]), shown if valid is None else valid & shown
+
+
+def _jpeg_is_whole(path: Path) -> bool:
+    """Whether the marker that ends an image follows the last one that starts a scan."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
