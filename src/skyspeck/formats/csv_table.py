@@ -1,17 +1,102 @@
 """CSV: one object to a row."""
 
+import csv
+import io
 import re
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from skyspeck.core.errors import LabelError
 from skyspeck.core.objects import Objects
 from skyspeck.core.scene_info import SceneInfo
+from skyspeck.formats import csv_shapes, fields
+from skyspeck.formats.labels import Labels
 from skyspeck.formats.results import Results, fill, literal, per_object
+from skyspeck.formats.text import TITLE_ROWS, Row, is_number, read_text
 
 _COLUMNS = ["image", "class", "score", "xmin", "ymin", "xmax", "ymax", "cx", "cy", "w", "h", "angle"]
 # A spreadsheet runs a cell that starts so. An apostrophe before it keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_SEPARATORS = ",;\t| "
+# keras-retinanet's CSV, which Roboflow exports too, has these columns and no header.
+_BARE_HEADER = ["image", "xmin", "ymin", "xmax", "ymax", "class"]
+_MAX_CELL = 2**24
+
+
+def fits(text: str) -> bool:
+    return _find_header(text) is not None
+
+
+def read(path: Path, class_field: str | None = None) -> Labels:
+    text = read_text(path)
+    if (found := _find_header(text)) is None:
+        first = next((line for line in text[:2000].splitlines() if line.strip()), "")
+        raise LabelError(
+            f"{path} has no header that names a shape"
+            + (f": it starts '{first[:80]}'.\n" if first else ". ")
+            + "Give columns xmin, ymin, xmax, ymax; x, y; lon, lat; or one of bounds, points or WKT."
+        )
+    separator, skipped, header = found
+    limit = csv.field_size_limit(_MAX_CELL)
+    try:
+        rows = [row for row in islice(_reader(text, separator), skipped, None) if any(row) and row != header]
+    except csv.Error as error:
+        raise LabelError(
+            f"{path} is not sound CSV: {error}. Look for a quote that is never closed."
+        ) from error
+    finally:
+        csv.field_size_limit(limit)
+    cells = zip(*_evened(path, rows, header, separator), strict=True) if rows else [()] * len(header)
+    columns: dict[str, tuple[str, ...]] = {}
+    for name, column in zip(header, cells, strict=True):
+        columns.setdefault(name.strip(), _without_guards(column) if "'" in text else column)
+    shapes, used = csv_shapes.read(path, columns, decimal_commas=separator != ",")
+    return fields.described(shapes, {k: v for k, v in columns.items() if k not in used}, class_field)
+
+
+def _reader(text: str, separator: str) -> "csv._reader":
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+
+
+def _find_header(text: str) -> tuple[str, int, Row] | None:
+    """The separator, the number of rows before the data, and the header: the first row to name a shape."""
+    for separator in _SEPARATORS:
+        try:
+            rows = list(islice(_reader(text[: 2**16], separator), 5 * TITLE_ROWS))
+        except csv.Error:
+            continue
+        for number, row in enumerate(rows):
+            if csv_shapes.names_a_shape(row) and (len(row) > 1 or not re.search(r"[,;\t|]", row[0])):
+                return separator, number + 1, row
+        first = next((row for row in rows if any(row)), [])
+        if len(first) == 6 and re.search(r"\.[A-Za-z]\w+$", first[0]):
+            if all(map(is_number, first[1:5])) or not any(first[1:]):
+                return separator, 0, _BARE_HEADER
+    return None
+
+
+def _evened(path: Path, rows: list[Row], header: Row, separator: str) -> list[Row]:
+    """Rows of the header's length. Spreadsheets leave off empty cells at the end, or add some."""
+    width = len(header)
+    if set(map(len, rows)) == {width}:
+        return rows
+    evened = []
+    for row in rows:
+        if any(cell.strip() for cell in row[width:]):
+            raise LabelError(
+                f"{path}: the row '{separator.join(row)[:80]}' has {len(row)} cells under a header of {width}. "
+                f"Put quotes around any cell that holds '{separator}'."
+            )
+        # A lone cell that is no file's name is a comment, or a note under the table.
+        if len(row) > 1 or re.fullmatch(r"[^#].*\.[A-Za-z]\w{1,3}", row[0].strip()):
+            evened.append(row[:width] + [""] * (width - len(row)))
+    return evened or [[""] * width]
+
+
+def _without_guards(column: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(text[1:] if text[:1] == "'" and _FORMULA.match(text) else text for text in column)
 
 
 def write(path: Path, results: Results) -> None:

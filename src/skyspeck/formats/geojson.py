@@ -1,17 +1,83 @@
 """GeoJSON: written as RFC 7946 has it, and read also with the older `crs` member or none that fits."""
 
 import json
+import re
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
 
+from skyspeck.core.errors import LabelError
 from skyspeck.core.geometry import Array
 from skyspeck.formats import features
+from skyspeck.formats.labels import outlines_from
+from skyspeck.formats.layers import Layer
 from skyspeck.formats.results import Results, fill
+
+MAX_FIELDS = 2000
 
 # Nine decimals of a degree are a tenth of a millimetre.
 _POSITION = "[%.9f,%.9f]"
+
+
+def is_geojson(content: Any) -> bool:
+    return isinstance(content, dict) and (
+        "features" in content or "geometry" in content or "coordinates" in content
+    )
+
+
+def read(path: Path, content: dict[str, Any]) -> Layer:
+    """Parsed here and not by GDAL, which is slower, hides whether a CRS was stated, and follows links to one."""
+    try:
+        items = content.get("features", [content]) or []
+        geometries = [item if "coordinates" in item else item.get("geometry") for item in items]
+        properties = [item.get("properties") or {} for item in items]
+        columns = {
+            name: [None if isinstance(value := row.get(name), list | dict) else value for row in properties]
+            for name in _field_names(path, properties)
+        }
+        return Layer(_shapes(geometries), columns, _crs(content))
+    except (AttributeError, LookupError, TypeError, ValueError, shapely.errors.GEOSException) as error:
+        raise LabelError(f"{path} is not sound GeoJSON: {str(error)[:200]}. Export it again.") from error
+
+
+def _field_names(path: Path, properties: list[dict[str, Any]]) -> list[str]:
+    names = list(dict.fromkeys(chain.from_iterable(properties)))
+    if len(names) > MAX_FIELDS:
+        raise LabelError(f"{path} has {len(names):,} fields, and the limit is {MAX_FIELDS:,}. Export fewer.")
+    return names
+
+
+def _crs(content: dict[str, Any]) -> str | None:
+    """The CRS that the file states. RFC 7946 says that none means degrees, but many hold metres or pixels."""
+    stated = (content.get("crs") or {}).get("properties") or {}
+    name = str(stated.get("name") or stated.get("code") or "")
+    if code := re.fullmatch(r"(?i)(?:.*EPSG.*[:/])?(\d+)", name):
+        return f"EPSG:{code[1]}"
+    return name or None
+
+
+def _shapes(geometries: list[Any]) -> Array:
+    """Points and plain polygons are built all at once, and the rare others one by one."""
+    points, rings, others = {}, {}, {}
+    for row, shape in enumerate(geometries):
+        if not shape or not (shape.get("coordinates") or shape.get("geometries")):
+            continue
+        if shape["type"] == "Point":
+            points[row] = shape["coordinates"][:2]
+        elif shape["type"] == "Polygon" and len(shape["coordinates"]) == 1:
+            if len(ring := shape["coordinates"][0]) >= 3:
+                rings[row] = ring
+        else:
+            others[row] = json.dumps(shape)
+    flat = chain.from_iterable(position[:2] for ring in rings.values() for position in ring)
+    positions = np.fromiter(flat, np.float64).reshape(-1, 2)
+    shapes = outlines_from(positions, [len(ring) for ring in rings.values()], list(rings), len(geometries))
+    shapes[list(points)] = shapely.points(np.array(list(points.values()), np.float64).reshape(-1, 2))
+    shapes[list(others)] = shapely.from_geojson(np.array(list(others.values()), dtype=object))
+    return shapes
 
 
 def write(path: Path, results: Results) -> None:

@@ -51,7 +51,9 @@ class Results:
         self._spool.seek(0)
         for scene in self.scenes:
             objects = pickle.load(self._spool)
-            yield SceneObjects(scene, objects if objects.names == self.names else objects.with_names(self.names))
+            yield SceneObjects(
+                scene, objects if objects.names == self.names else objects.with_names(self.names)
+            )
 
     def batches(self) -> Iterator[SceneObjects]:
         """The objects in pieces small enough to format at once. Scenes without objects are skipped."""

@@ -1,0 +1,100 @@
+"""The images that labels may be of, and which of them a name stands for."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from skyspeck.core.errors import LabelError
+from skyspeck.core.machine import cores
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.findings import some
+from skyspeck.datasets.layout import IMAGE_FOLDER, LABEL_FOLDER
+from skyspeck.datasets.sides import absolute
+from skyspeck.formats import nwpu
+from skyspeck.formats.labels import ImageRef
+from skyspeck.imagery.finding import IMAGE_SUFFIXES, ImageFile, plain_path
+
+Parts = tuple[str, ...]
+
+
+class Catalogue:
+    """Images by number. `describe` reads one's header, and is called once for each that labels reach."""
+
+    def __init__(self, images: Sequence[ImageFile], describe: Callable[[ImageFile], SceneInfo]) -> None:
+        self.images = list(images)
+        self._describe = describe
+        self._infos: dict[int, SceneInfo] = {}
+        self._parts = [_parts(str(plain_path(image.location))) for image in images]
+        self._by_name = {image.name: number for number, image in enumerate(images)}
+        self._by_stem: dict[str, list[int]] = defaultdict(list)
+        for number, parts in enumerate(self._parts):
+            self._by_stem[_stem(parts[-1])].append(number)
+        folders = {folder for image in images for folder in _parts(image.name)[:-1]}
+        self._folders = {
+            name for name in folders if not (IMAGE_FOLDER.search(name) or LABEL_FOLDER.search(name))
+        }
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def infos(self, numbers: Iterable[int]) -> list[SceneInfo]:
+        numbers = list(numbers)
+        if new := [number for number in dict.fromkeys(numbers) if number not in self._infos]:
+            with ThreadPoolExecutor(cores()) as pool:
+                self._infos.update(
+                    zip(new, pool.map(self._describe, [self.images[n] for n in new]), strict=True)
+                )
+        return [self._infos[number] for number in numbers]
+
+    def has_stem(self, ref: ImageRef) -> bool:
+        return any(_stem(name) in self._by_stem for name in _parts(ref.name)[-1:])
+
+    def find(self, ref: ImageRef) -> int | None:
+        """The image whose path is most like the name. Suffixes and folders go stale, so the stem is enough."""
+        name = _parts(ref.name)
+        candidates = self._by_stem.get(_stem(name[-1]), []) if name else []
+        if not candidates:
+            return None
+        beside, folder = _parts(str(absolute(ref.folder / "/".join(name)))), _parts(str(ref.folder))
+        likeness = {number: self._likeness(number, name, beside, folder) for number in candidates}
+        if self._by_name.get(ref.name) in likeness and not any(score[0] for score in likeness.values()):
+            return self._by_name[ref.name]
+        best = max(likeness.values())
+        chosen = [number for number, score in likeness.items() if score == best]
+        if not best[0] and not best[1]:
+            return None
+        if len(chosen) > 1:
+            raise LabelError(
+                f"The labels in {ref.folder} name {ref.name}, which could be "
+                f"{some([self.images[number].name for number in chosen])}.\n"
+                "Name each image by its relative path, or keep its labels in a folder named like its own."
+            )
+        return chosen[0]
+
+    def _likeness(self, number: int, name: Parts, beside: Parts, folder: Parts) -> tuple[int, ...]:
+        """Whether the name leads to the image; whether none of its folders is another image's; then the rest."""
+        parts = self._parts[number]
+        shared = len(os.path.commonprefix([parts[:-1], folder]))
+        named, own = {*folder[shared:], *name[:-1]}, set(parts[:-1])
+        ending = len(os.path.commonprefix([parts[-2::-1], name[-2::-1]]))
+        return (
+            parts[:-1] == beside[:-1] and name[-1] in (parts[-1], _stem(parts[-1])),
+            not (named & self._folders) - own,
+            ending,
+            shared + len(named & set(parts[shared:-1])),
+            parts[-1] == name[-1],
+            not any(map(nwpu.NEGATIVES.fullmatch, parts[-2:-1])),
+        )
+
+
+def _parts(name: str) -> Parts:
+    """A path from any system as its names, without letter case and with accents composed."""
+    plain = unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    return tuple(part for part in plain.split("/") if part not in ("", "."))
+
+
+def _stem(name: str) -> str:
+    """A stem may have dots of its own, so only an image's suffix is taken off."""
+    return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name

@@ -1,0 +1,54 @@
+"""`--merge-classes`: rules of the form `vehicle=car,truck`, or one bare name for every other class."""
+
+from collections.abc import Sequence
+
+from skyspeck.core.errors import SettingsError
+
+
+class Merges:
+    """Rules that rename classes. Letter case counts only where two classes differ in nothing else."""
+
+    def __init__(self, rules: str | Sequence[str] | None) -> None:
+        self.rules = (rules,) if isinstance(rules, str) else tuple(rules or ())
+        self._targets: dict[str, str] = {}
+        self._rest: str | None = None
+        for rule in self.rules:
+            target, equals, sources = (part.strip() for part in rule.partition("="))
+            members = [name.strip() for name in sources.split(",") if name.strip()]
+            if not target or (equals and not members) or (not equals and ("," in target or self._rest)):
+                raise SettingsError(
+                    f"--merge-classes {rule} makes no sense. Write vehicle=car,truck, or one name for all classes."
+                )
+            self._rest = self._rest if equals else target
+            for name in members:
+                if self._targets.setdefault(name, target) != target:
+                    raise SettingsError(f"--merge-classes puts {name} in two classes. Choose one.")
+
+    def apply(self, names: Sequence[str]) -> list[str]:
+        """The new name of each class."""
+        loose = {name.casefold(): target for name, target in self._targets.items() if name not in names}
+        kept = set(self._targets.values())
+        return [
+            self._targets.get(name)
+            or loose.get(name.casefold())
+            or (name if name in kept else self._rest or name)
+            for name in names
+        ]
+
+    def unknown(self, names: Sequence[str]) -> list[str]:
+        """The classes that the rules merge and that are not among `names`."""
+        known = {name.casefold() for name in names}
+        return [name for name in self._targets if name.casefold() not in known]
+
+    def check(self, names: Sequence[str], source: str) -> None:
+        """Refuse rules of which none applies. Some may not, since one side of a split can lack a class."""
+        unknown = self.unknown(names)
+        if (
+            names
+            and unknown
+            and len(unknown) == len(self._targets)
+            and not set(self._targets.values()) & set(names)
+        ):
+            raise SettingsError(
+                f"--merge-classes names {', '.join(unknown)}, and {source} has only: {', '.join(names[:40])}."
+            )

@@ -1,0 +1,229 @@
+"""Reading a layout's label files, and binding what they hold to images."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from skyspeck.core.errors import LabelError
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.catalogue import Catalogue
+from skyspeck.datasets.findings import Findings, some
+from skyspeck.datasets.layout import LabelFile, Layout
+from skyspeck.datasets.placing import fit_degrees, placed
+from skyspeck.formats import reading
+from skyspeck.formats.labels import ImageRef, Labels, ref_to
+from skyspeck.imagery.finding import ImageFile
+
+
+@dataclass
+class Source:
+    """Label files that are read as one, and the labels in them once they are."""
+
+    format: str
+    paths: list[Path]
+    side: str | None
+    parts: list[Labels] = field(default_factory=list)
+
+    @property
+    def refs(self) -> list[ImageRef]:
+        """The images that it names."""
+        if self.format in reading.PER_IMAGE and not self.parts:
+            return [ref_to(path) for path in self.paths]
+        return [ref for part in self.parts for ref in part.images]
+
+
+@dataclass
+class Gathered:
+    """Labels in pixels, with images by their numbers in the catalogue.
+
+    Attributes:
+        covered: Each image that is labelled or declared empty, with what its labels say of it.
+        sides: The side of the split that each image's label file is on.
+        by_place: Whether some labels found their images by place alone.
+    """
+
+    parts: list[Labels] = field(default_factory=list)
+    covered: dict[int, ImageRef | None] = field(default_factory=dict)
+    sides: dict[int, str | None] = field(default_factory=dict)
+    by_place: bool = False
+
+
+def sources_in(
+    layout: Layout, files: Sequence[LabelFile], layer: str | None, class_field: str | None
+) -> list[Source]:
+    """The files in sets. Those that name their images inside are read now, and the rest once they are wanted."""
+    groups: dict[tuple[object, ...], Source] = {}
+    for file in files:
+        by_folder = file.format in (*reading.PER_IMAGE, "dota-results") and file.path.suffix.lower() != ".zip"
+        key = (file.format, file.path.parent, file.path.name.lower().startswith("task2_"))
+        source = Source(file.format, [], layout.side_of_labels(file))
+        groups.setdefault(key if by_folder else (file.path,), source).paths.append(file.path)
+    for source in groups.values():
+        if source.format == "dota-results" and source.paths[0].suffix.lower() != ".zip":
+            source.parts = [reading.read_files(source.paths, source.format, None)]
+        elif source.format not in reading.PER_IMAGE:
+            source.parts = reading.read_file(source.paths[0], source.format, layer, class_field)
+    # Detections that lie beside labels are someone's output.
+    return sorted(groups.values(), key=lambda source: any(part.scored for part in source.parts))
+
+
+def read_whole(layout: Layout, sources: Sequence[Source]) -> None:
+    """Read the sets that `sources_in` left for later."""
+    names = cache(layout.class_names)
+    for source in sources:
+        if not source.parts:
+            with_ids = source.format in ("yolo", "nwpu")
+            listed = names(source.paths[0].parent) if with_ids else None
+            source.parts = [reading.read_files(source.paths, source.format, listed)]
+
+
+def best_catalogue(
+    choices: Iterator[list[ImageFile]], sources: Sequence[Source], describe: Callable[[ImageFile], SceneInfo]
+) -> Catalogue:
+    """The nearest set of images that has all those named, or else the one that has most."""
+    refs = [ref for source in sources for ref in source.refs]
+    best, most = Catalogue([], describe), 0
+    for images in filter(None, choices):
+        catalogue = Catalogue(images, describe)
+        found = sum(map(catalogue.has_stem, refs))
+        if found == len(refs):
+            return catalogue
+        if found > most:
+            best, most = catalogue, found
+    return best
+
+
+def gather(layout: Layout, sources: Sequence[Source], catalogue: Catalogue, findings: Findings) -> Gathered:
+    """Each image takes its labels from the first set that has any for it.
+
+    Layers and tables of one format add up, as when each class has its own.
+    """
+    gathered, owners = Gathered(), {}
+    for source in sources:
+        scored = any(part.scored for part in source.parts)
+        rank = (source.format, scored) if source.format not in ("coco", *reading.PER_IMAGE) else id(source)
+        taken = {number for number, owner in owners.items() if owner != rank} if owners else set()
+        if source.format in reading.PER_IMAGE and not source.parts:
+            source = _untaken(source, catalogue, taken, findings)
+            read_whole(layout, [source] if source.paths else [])
+        elif taken and (scored or len(taken) == len(catalogue) or _is_unbound(source, catalogue)):
+            findings.unread += [path.name for path in source.paths]
+            continue
+        for part in source.parts:
+            labels, covered = _bound(part, source, catalogue, layout.single, findings)
+            gathered.by_place |= bool((labels.image_of < 0).any()) or not len(labels.images)
+            labels = placed(labels, catalogue, roaming=layout.single or bool(part.images))
+            covered = dict.fromkeys(np.unique(labels.image_of).tolist()) | covered
+            if taken & covered.keys():
+                labels = labels[~np.isin(labels.image_of, list(taken))]
+                findings.unread += [path.name for path in source.paths if taken >= covered.keys()]
+            for number in covered.keys() - taken:
+                owners[number], gathered.covered[number], gathered.sides[number] = (
+                    rank,
+                    covered[number],
+                    source.side,
+                )
+            if covered.keys() - taken or not covered:
+                gathered.parts.append(labels)
+                findings.formats += [source.format] * (source.format not in findings.formats)
+                findings.dropped += labels.dropped
+                for remark in labels.remarks:
+                    findings.remark(remark)
+    return gathered
+
+
+def _untaken(source: Source, catalogue: Catalogue, taken: set[int], findings: Findings) -> Source:
+    """The set without its files for images that are missing or labelled already."""
+    paths = []
+    for path in source.paths:
+        if (number := catalogue.find(ref_to(path))) is None:
+            findings.missing.append(path.stem)
+        elif number in taken:
+            findings.unread.append(f"{path.parent.name}/{path.name}")
+        else:
+            paths.append(path)
+    return replace(source, paths=paths)
+
+
+def _is_unbound(source: Source, catalogue: Catalogue) -> bool:
+    """Whether a file names no image, inside or by its own name. Beside other labels it may be anything."""
+    return not source.refs and not catalogue.has_stem(ref_to(source.paths[0]))
+
+
+def _bound(
+    labels: Labels, source: Source, catalogue: Catalogue, single: bool, findings: Findings
+) -> tuple[Labels, dict[int, ImageRef | None]]:
+    """The labels with their images' numbers in the catalogue, and the images that they name."""
+    if not labels.images and catalogue.has_stem(ref := ref_to(source.paths[0])):
+        labels = replace(labels, images=[ref], image_of=0)
+    numbers = [catalogue.find(ref) for ref in labels.images]
+    _check_distinct(labels, numbers, catalogue)
+    image_of = np.array([-2 if number is None else number for number in [*numbers, -1]])[labels.image_of]
+    findings.missing += [
+        ref.name for ref, number in zip(labels.images, numbers, strict=True) if number is None
+    ]
+    findings.dropped["its image is missing"] += int((image_of == -2).sum())
+    covered = {number: ref for ref, number in zip(labels.images, numbers, strict=True) if number is not None}
+    return replace(labels, image_of=image_of)[image_of != -2], dict(covered)
+
+
+def _check_distinct(labels: Labels, numbers: list[int | None], catalogue: Catalogue) -> None:
+    """Refuse to put the labels of flight1/DJI_0001.JPG and flight2/DJI_0001.JPG on one image."""
+    folders: dict[int, dict[str, str]] = defaultdict(dict)
+    for ref, number in zip(labels.images, numbers, strict=True):
+        if number is not None and (folder := ref.name.replace("\\", "/").casefold().split("/")[-2:-1]):
+            folders[number].setdefault(folder[0], ref.name)
+    for number, names in folders.items():
+        if len(names.keys() - {"."}) > 1:
+            raise LabelError(
+                f"{labels.source} names {some(list(names.values()))}, and only {catalogue.images[number].name} "
+                "was found. Give the folder above all their folders with --images."
+            )
+
+
+def stand_ins(sources: Sequence[Source], findings: Findings) -> Catalogue:
+    """Images known only from their labels, which can be counted, scored and converted without pixels."""
+    infos: dict[str, SceneInfo] = {}
+    for source in sources:
+        for labels in source.parts:
+            _check_needs_no_images(labels, source.format)
+            if not labels.images:
+                labels.images, labels.image_of = [ref_to(labels.source)], np.zeros(len(labels), np.int64)
+            reach = np.ones((len(labels.images), 2))
+            np.fmax.at(reach, labels.image_of, np.nan_to_num(np.abs(labels.corners), posinf=0).max(axis=1))
+            named = []
+            for ref, sides in zip(labels.images, np.ceil(reach).astype(int).tolist(), strict=True):
+                name = ref.name or f"image {ref.id}"
+                if name in infos and source.format in reading.PER_IMAGE:
+                    name = f"{ref.folder.name}/{name}"
+                before = infos.get(name, SceneInfo(name, 0, 0))
+                width, height = ref.size or (max(sides[0], before.width), max(sides[1], before.height))
+                infos[name] = SceneInfo(name, width, height)
+                findings.unsized += [name] * (ref.size is None)
+                named.append(ref._replace(name=name, folder=Path("/")))
+            labels.images = named
+    findings.missing += list(infos)
+    return Catalogue([ImageFile(name, f"/{name}") for name in infos], lambda image: infos[image.name])
+
+
+def _check_needs_no_images(labels: Labels, format_name: str) -> None:
+    source = labels.source
+    if labels.space == "fractions":
+        need = "holds fractions of its images' sides"
+    elif format_name in reading.GIS or labels.crs or (labels.images and (labels.image_of < 0).any()):
+        need = "has to be placed on its images"
+    else:
+        return
+    if not len(labels) and not labels.images:
+        raise LabelError(
+            f"{source} holds no features, and no image of its name is beside it. Check the path."
+        )
+    fault = ""
+    if len(labels) and not fit_degrees(labels) and re.search(r"CRS84|EPSG:4326$", labels.crs or ""):
+        fault = "\nIt also says that it is in degrees, which its numbers can't be. Set its true CRS in a GIS."
+    raise LabelError(f"{source} {need}, and none was found near it. Say where they are with --images.{fault}")

@@ -1,0 +1,168 @@
+"""Making sound objects of labels in pixels, and counting what had to be mended or dropped."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from skyspeck.core import geometry
+from skyspeck.core.geometry import Array
+from skyspeck.core.objects import Kind, Objects
+from skyspeck.datasets.findings import Findings
+from skyspeck.formats.labels import Labels, from_shapes, joined
+
+# In pixels: what rounding in a text file may do to a corner.
+_ROUNDING = 0.02
+# A hand strays this far from upright, and a grid's north from another's.
+_STRAY = np.radians(4)
+_TURNED_SHARE = 0.1
+
+
+def _kind_of(parts: Sequence[Labels], sized: Array, drawn: Labels) -> Kind:
+    """Points if most labels are, and oriented if a format says so or enough shapes are turned rectangles."""
+    if len(sized) and sized.mean() < 0.5:
+        return "points"
+    if any(part.kind == "oriented" for part in parts):
+        return "oriented"
+    if not any(part.kind is None and len(part) for part in parts):
+        return "upright"
+    sample = drawn[np.flatnonzero(sized)[:: max(1, len(drawn) // 10_000)]]
+    quads = _untangled(sample.corners[~shapely.is_geometry(sample.outlines)])[0]
+    if not len(quads):
+        return "upright"
+    boxes = geometry.from_outlines(shapely.polygons(quads))
+    # A slight turn counts in exact rectangles, unless they all share it.
+    exact = _are_rectangles(quads) & (np.abs(boxes[:, 4] - np.median(boxes[:, 4])) > _STRAY / 8)
+    turned = (exact | (np.abs(boxes[:, 4]) > _STRAY)) & (_areas(quads) > 0.75 * boxes[:, 2] * boxes[:, 3])
+    return "oriented" if turned.sum() >= max(1, _TURNED_SHARE * len(sample)) else "upright"
+
+
+def mended(
+    parts: Sequence[Labels], sides: Array | None, boxes: Kind | None, findings: Findings
+) -> tuple[Objects, Array]:
+    """The objects of all the parts, and the number of each one's image.
+
+    `sides` holds each image's width and height, to which labels are held. Detections, which are
+    scored as they were given, have None.
+    """
+    for part in parts:
+        if part.kind == "upright":
+            findings.mended["corners swapped"] += int(
+                (part.corners[:, 0] > part.corners[:, 2]).any(axis=1).sum()
+            )
+    labels = joined(parts)
+    labels = _without(labels, ~np.isfinite(labels.corners).all(axis=(1, 2)), "no usable shape", findings)
+    sized = np.ptp(labels.corners, axis=1).max(axis=1) > 0
+    own = _kind_of(parts, sized, labels)
+    kind = "points" if own == "points" else boxes or own
+    if kind == "points":
+        if own == "points":
+            findings.mended["a box among points, kept as its centre"] += int(sized.sum())
+        centres = (labels.corners.min(axis=1) + labels.corners.max(axis=1)) / 2
+        shapes, outlines = geometry.from_points(centres), np.full(len(labels), None)
+    else:
+        labels, shapes, outlines = _boxes(labels, kind, own == "oriented", findings)
+    keep = np.ones(len(labels), bool)
+    if sides is not None:
+        shapes, keep = _held_inside(shapes, kind, sides[labels.image_of], findings)
+    columns = {key: getattr(labels, key) for key in ("scores", "difficult", "crowd", "areas")}
+    objects = Objects(shapes, labels.classes, labels.names, kind, outlines=outlines, **columns)
+    return objects[keep], labels.image_of[keep]
+
+
+def _without(labels: Labels, faulty: Array, fault: str, findings: Findings) -> Labels:
+    findings.dropped[fault] += int(faulty.sum())
+    return labels[~faulty] if faulty.any() else labels
+
+
+def _boxes(labels: Labels, kind: Kind, oriented: bool, findings: Findings) -> tuple[Labels, Array, Array]:
+    """The labels that have an area, their boxes, and those outlines that say more than the box does."""
+    corners, outlines = labels.corners.copy(), _sound(labels.outlines, findings)
+    if kind == "oriented":
+        known = shapely.is_geometry(outlines)
+        corners[known], outlines[known] = from_shapes(outlines[known])
+    corners, tangled = _untangled(corners)
+    findings.mended["an outline that crossed itself"] += int(tangled.sum())
+    labels = _without(
+        replace(labels, corners=corners, outlines=outlines), _areas(corners) < 1e-9, "no area", findings
+    )
+    corners, outlines = labels.corners, labels.outlines
+    bare = ~shapely.is_geometry(outlines)
+    if kind == "oriented":
+        boxes = geometry.from_corners(corners)
+        boxes[np.abs(boxes[:, 4]) < 1e-9, 4] = 0
+        drawn = bare & ~_are_rectangles(corners)
+        outlines[drawn] = shapely.polygons(corners[drawn])
+        boxes[drawn | ~bare] = geometry.from_outlines(outlines[drawn | ~bare])
+        return labels, boxes, outlines
+    low, high = corners.min(axis=1), corners.max(axis=1)
+    # A box, however roughly drawn, is no outline: turning it in training would inflate it.
+    filled = _areas(corners) / (high - low).prod(axis=1)
+    drawn = bare & (filled < (0.999 if oriented else 0.8))
+    outlines[drawn] = shapely.polygons(corners[drawn])
+    spans = np.diff(shapely.bounds(outlines[~bare]).reshape(-1, 2, 2), axis=1)[:, 0]
+    outlines[np.flatnonzero(~bare)[shapely.area(outlines[~bare]) > 0.999 * spans.prod(axis=1)]] = None
+    return labels, geometry.from_bounds(np.hstack([low, high])), outlines
+
+
+def _sound(outlines: Array, findings: Findings) -> Array:
+    """Valid polygons, or None for those that enclose nothing."""
+    outlines = outlines.copy()
+    broken = shapely.is_geometry(outlines) & ~shapely.is_valid(outlines)
+    whole = shapely.make_valid(outlines[broken], method="structure", keep_collapsed=False)
+    findings.mended["an outline that crossed itself"] += int((~shapely.is_empty(whole)).sum())
+    outlines[broken] = np.where(shapely.is_empty(whole), None, whole)
+    mixed = shapely.get_type_id(outlines) == shapely.GeometryType.GEOMETRYCOLLECTION
+    outlines[mixed] = shapely.buffer(outlines[mixed], 0)
+    return outlines
+
+
+def _cross(first: Array, second: Array) -> Array:
+    return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
+
+
+def _areas(quads: Array) -> Array:
+    return np.abs(_cross(quads[:, 2] - quads[:, 0], quads[:, 3] - quads[:, 1])) / 2
+
+
+def _are_rectangles(quads: Array) -> Array:
+    """Those whose diagonals are of one length and halve each other."""
+    lengths = np.hypot(*(quads[:, 2] - quads[:, 0]).T) - np.hypot(*(quads[:, 3] - quads[:, 1]).T)
+    centres = np.hypot(*(quads[:, 0] + quads[:, 2] - quads[:, 1] - quads[:, 3]).T)
+    return (np.abs(lengths) < _ROUNDING) & (centres < _ROUNDING)
+
+
+def _untangled(quads: Array) -> tuple[Array, Array]:
+    """Quadrilaterals with their corners in order, and which were bow ties: those turn twice each way."""
+    edges = np.roll(quads, -1, axis=1) - quads
+    turns = _cross(edges, np.roll(edges, -1, axis=1))
+    tangled = ((turns > 0).sum(axis=1) == 2) & ((turns < 0).sum(axis=1) == 2)
+    offsets = quads[tangled] - quads[tangled].mean(axis=1, keepdims=True)
+    order = np.argsort(np.arctan2(offsets[..., 1], offsets[..., 0]), axis=1)
+    quads[tangled] = np.take_along_axis(quads[tangled], order[..., None], axis=1)
+    return quads, tangled
+
+
+def _held_inside(boxes: Array, kind: Kind, sides: Array, findings: Findings) -> tuple[Array, Array]:
+    """Upright boxes cut to their images, and which labels have any part on theirs.
+
+    An oriented box can't be cut and stay a rectangle. It keeps its shape, as in DOTA's own labels.
+    """
+    bounds = geometry.bounds(boxes)
+    cut = np.clip(bounds, 0, np.tile(sides, 2))
+    beyond = np.abs(cut - bounds).max(axis=1)
+    keep = beyond <= 1 if kind == "points" else (cut[:, 2:] > cut[:, :2]).all(axis=1)
+    findings.dropped["outside the images"] += int((~keep).sum())
+    if kind == "oriented":
+        return boxes, keep
+    findings.mended["past the image's edge"] += int((keep & (beyond > _ROUNDING)).sum())
+    return np.where(beyond[:, None] > 0, geometry.from_bounds(cut), boxes), keep
+
+
+def by_image(objects: Objects, image_of: Array, numbers: Sequence[int]) -> list[Objects]:
+    """The objects of each of the images numbered, in the order that they came in."""
+    order = np.argsort(image_of, kind="stable")
+    objects, image_of = objects[order], image_of[order]
+    starts, stops = (np.searchsorted(image_of, numbers, side).tolist() for side in ("left", "right"))
+    return [objects[start:stop] for start, stop in zip(starts, stops, strict=True)]

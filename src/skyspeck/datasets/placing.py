@@ -1,0 +1,306 @@
+"""Bringing labels from fractions or map coordinates into the pixels of their images."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
+from typing import NoReturn
+
+import numpy as np
+
+from skyspeck.core.errors import LabelError
+from skyspeck.core.geometry import Array
+from skyspeck.core.georeference import reproject
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.catalogue import Catalogue
+from skyspeck.formats.features import LONLAT
+from skyspeck.formats.labels import Labels, encode, joined
+
+# Two more ways to read coordinates, beside a CRS.
+_OWN_CRS, _PIXELS = "each image's own CRS", "pixels"
+_DAY = re.compile(r"(\d{4})(?:[-/.:]?(\d\d)(?:[-/.:]?(\d\d))?)?(?:$|[T _Z+])")
+
+Scenes = dict[int, SceneInfo]
+
+
+def placed(labels: Labels, catalogue: Catalogue, roaming: bool = True) -> Labels:
+    """Labels in pixels. Their `image_of` numbers the catalogue's images, coming and going.
+
+    A label on a map that names no image goes to each image of its date that its centre lies on. If
+    `roaming`, so does one that lies off the image it names, as a copy made in a GIS may.
+    """
+    if labels.space == "pixels" or not len(labels):
+        return labels
+    if labels.space == "fractions":
+        return _from_fractions(labels, _scenes(labels, catalogue))
+    readings = _readings(labels)
+    for reading in readings:
+        if len(result := _on_images(labels, catalogue, reading, roaming)):
+            if labels.crs and reading != labels.crs:
+                result.remarks.append(
+                    f"{labels.source.name} says it is in {_crs_name(labels.crs)}, but its numbers can't be "
+                    f"degrees. They fit the images as {reading}, and are read so."
+                )
+            return result
+    _refuse(labels, catalogue, readings)
+
+
+def fit_degrees(labels: Labels) -> bool:
+    return not (np.abs(labels.corners) > [360, 90]).any()
+
+
+def _scenes(labels: Labels, catalogue: Catalogue) -> Scenes:
+    """The images that these labels could lie on."""
+    numbers = range(len(catalogue)) if (labels.image_of < 0).any() else np.unique(labels.image_of).tolist()
+    return dict(zip(numbers, catalogue.infos(numbers), strict=True))
+
+
+def _from_fractions(labels: Labels, scenes: Scenes) -> Labels:
+    sides = _table({number: (info.width, info.height) for number, info in scenes.items()})[labels.image_of]
+    return labels.moved(lambda points, rows: points * sides[rows])
+
+
+def _table(values: dict[int, object]) -> Array:
+    """An array to index by image number."""
+    known = np.array(list(values.values()), np.float64)
+    table = np.full((max(values) + 1, *known.shape[1:]), np.nan)
+    table[list(values)] = known
+    return table
+
+
+def _readings(labels: Labels) -> list[str]:
+    """What the coordinates may be. A CRS is believed unless it is one of degrees and they can't be."""
+    degrees = fit_degrees(labels)
+    if labels.crs is not None:
+        from pyproj import CRS
+        from pyproj.exceptions import CRSError
+
+        try:
+            if degrees or not CRS(labels.crs).is_geographic:
+                return [labels.crs]
+        except CRSError as error:
+            raise LabelError(
+                f"{labels.source} states a CRS that is unknown: {labels.crs[:80]}. Set it in a GIS."
+            ) from error
+    sizes = np.ptp(labels.corners, axis=1).max(axis=1)
+    reach = np.nanmedian(sizes) or np.nanmax(np.ptp(labels.corners[:, 0], axis=0))
+    # Degrees fit on most images as pixels too, but then all is far smaller than one pixel.
+    whole = (labels.corners == labels.corners.round(3)).all()
+    return (
+        [LONLAT] * degrees
+        + [_OWN_CRS]
+        + [_PIXELS] * bool(not degrees or reach >= 0.5 or (whole and not reach))
+    )
+
+
+def _on_images(labels: Labels, catalogue: Catalogue, reading: str, roaming: bool) -> Labels:
+    if reading == _PIXELS:
+        if (labels.image_of < 0).any() and len(only := np.unique(labels.image_of[labels.image_of >= 0])) <= 1:
+            if len(only) or len(catalogue) == 1:
+                labels = replace(labels, image_of=only[0] if len(only) else 0)
+        if (labels.image_of < 0).any():
+            return labels[:0]
+        if np.nanmedian(labels.corners[..., 1]) < 0:  # QGIS draws a plain image below the x axis
+            labels = labels.moved(lambda points, _: points * [1, -1])
+        return labels if _touching(labels, _scenes(labels, catalogue)).any() else labels[:0]
+    named = labels[labels.image_of >= 0]
+    on_own = _to_pixels(named, _scenes(named, catalogue), reading)
+    home = _touching(on_own, _scenes(named, catalogue))
+    loose = joined([labels[labels.image_of < 0], named[~home]]) if roaming else labels[labels.image_of < 0]
+    if not home.any() and not (labels.image_of < 0).any() and len(catalogue) > 1 and not labels.crs:
+        return labels[:0]  # no reading that is only a guess is worth opening every image for
+    found, lost = _by_place(replace(loose, image_of=-1), catalogue, reading)
+    if home.any() or len(found):
+        labels.dropped["outside the images"] += lost + (0 if roaming else int((~home).sum()))
+    return joined([on_own[home], found])
+
+
+def _by_place(labels: Labels, catalogue: Catalogue, reading: str) -> tuple[Labels, int]:
+    """Each label on the images under its centre, or else on one that it reaches; and how many are on none."""
+    if not len(labels):
+        return labels, 0
+    scenes = _scenes(labels, catalogue)
+    rows, numbers = _of_same_date(labels, scenes, *_search(labels, scenes, reading, 0))
+    _check_dates(labels, scenes, rows, numbers)
+    inside = _to_pixels(replace(labels[rows], image_of=numbers), scenes, reading)
+    rest = labels[np.bincount(rows, minlength=len(labels)) == 0]
+    rows, numbers = _of_same_date(rest, scenes, *_search(rest, scenes, reading, 0.5))
+    near = _to_pixels(replace(rest[rows], image_of=numbers), scenes, reading)
+    touching = _touching(near, scenes)
+    firsts = np.unique(rows[touching], return_index=True)[1]
+    return joined([inside, near[touching][firsts]]), len(rest) - len(firsts)
+
+
+def _by_crs(scenes: Scenes) -> dict[str, list[int]]:
+    groups = defaultdict(list)
+    for number, info in scenes.items():
+        if info.georeference:
+            groups[info.georeference.crs].append(number)
+    return groups
+
+
+def _carried(points: Array, reading: str, crs: str) -> Array:
+    return points if reading in (_OWN_CRS, crs) or not points.size else reproject(points, reading, crs)
+
+
+def _search(labels: Labels, scenes: Scenes, reading: str, margin: float) -> tuple[Array, Array]:
+    """Pairs of a label and an image that holds its centre, within a margin that is a share of its sides."""
+    rows, numbers = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    centres = (labels.corners.min(axis=1) + labels.corners.max(axis=1)) / 2
+    for crs, members in _by_crs(scenes).items():
+        points = _carried(centres, reading, crs)
+        order = np.argsort(points[:, 0])
+        x = points[order, 0]
+        for number in members:
+            info = scenes[number]
+            assert info.georeference
+            low, high = np.outer([-margin, 1 + margin], [info.width, info.height])
+            span = info.georeference.to_map(np.array([low, high, [low[0], high[1]], [high[0], low[1]]]))[:, 0]
+            near = np.sort(order[np.searchsorted(x, span.min()) : np.searchsorted(x, span.max(), "right")])
+            pixels = info.georeference.to_pixels(points[near])
+            rows.append(near[((pixels >= low) & (pixels < high)).all(axis=1)])
+            numbers.append(np.full(len(rows[-1]), number))
+    return np.concatenate(rows), np.concatenate(numbers)
+
+
+def _to_pixels(labels: Labels, scenes: Scenes, reading: str) -> Labels:
+    """Each label through its own image's georeference. On an image with none, its corners become NaN."""
+    groups = _by_crs(scenes)
+    if not len(labels) or not groups:
+        return replace(labels, corners=np.full_like(labels.corners, np.nan))
+    unknown = (np.nan, np.nan, np.nan) * 2
+    affine = _table(
+        {n: info.georeference.transform if info.georeference else unknown for n, info in scenes.items()}
+    )
+    a, b, c, d, e, f = affine.T
+
+    def move(points: Array, rows: Array) -> Array:
+        numbers, mapped = labels.image_of[rows], points.copy()
+        for crs, members in groups.items():
+            own = np.isin(numbers, members).ravel()
+            mapped[own] = _carried(points[own], reading, crs)
+        with np.errstate(invalid="ignore"):
+            x, y, scale = mapped[..., 0] - c[numbers], mapped[..., 1] - f[numbers], (a * e - b * d)[numbers]
+            return (
+                np.stack([e[numbers] * x - b[numbers] * y, a[numbers] * y - d[numbers] * x], -1)
+                / scale[..., None]
+            )
+
+    return labels.moved(move)
+
+
+def _touching(labels: Labels, scenes: Scenes) -> Array:
+    if not len(labels):
+        return np.zeros(0, bool)
+    sides = _table({number: (info.width, info.height) for number, info in scenes.items()})[labels.image_of]
+    return ((labels.corners.max(axis=1) >= -1e-3) & (labels.corners.min(axis=1) <= sides + 1e-3)).all(axis=1)
+
+
+def _day(text: str | None) -> str:
+    """A date as far as it is known, up to its day: '2024', '202405' or '20240517'. '' if it is not."""
+    found = _DAY.match(text or "")
+    return "".join(found.groups("")) if found else ""
+
+
+def _days(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> tuple[Array, Array]:
+    """The day of the label, and that of the image, in each pair."""
+    codes, texts = encode(labels.dates.tolist())
+    of_images = np.array(
+        [_day(scenes[n].date) if n in scenes else "" for n in range(max(scenes, default=0) + 1)]
+    )
+    return np.array([*map(_day, texts), ""])[codes][rows], of_images[numbers]
+
+
+def _of_same_date(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> tuple[Array, Array]:
+    own, images = _days(labels, scenes, rows, numbers)
+    same = np.char.startswith(own, images) | np.char.startswith(images, own)
+    if len(rows) and not same.any() and len(np.unique(rows)) == len(labels) > 1:
+        raise LabelError(
+            f"{labels.source} dates its labels {labels.dates[rows[0]]}, and {scenes[numbers[0]].name} under them "
+            f"is of {scenes[numbers[0]].date}. Give images of that date, or rename the date field."
+        )
+    return rows[same], numbers[same]
+
+
+def _check_dates(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> None:
+    """Refuse to put one day's objects on another day's image."""
+    own, images = _days(labels, scenes, rows, numbers)
+    order = np.lexsort([images, rows])
+    first, second = order[:-1], order[1:]
+    twice = rows[first] == rows[second]
+    clash = twice & ~np.char.startswith(images[second], images[first])
+    if clash.any():
+        one, other = (scenes[numbers[pairs[clash.argmax()]]] for pairs in (first, second))
+        raise LabelError(
+            f"{labels.source} lies over images of several dates, such as {one.name} ({one.date}) and "
+            f"{other.name} ({other.date}), and doesn't say which its labels were drawn on.\n"
+            "Fill in a field 'image', or 'date' as 2024-05-17, or give one date's images with --images."
+        )
+    dated = (images == "") & (own != "")
+    pairs = sorted(set(zip(numbers[dated].tolist(), own[dated].tolist(), strict=True)))
+    for (number, day), (following, other_day) in pairwise(pairs):
+        if number == following and not other_day.startswith(day):
+            raise LabelError(
+                f"{labels.source} has labels of several dates on {scenes[number].name}, whose own date is unknown.\n"
+                "Add a field 'image', put the date in the image's name, or rename the date field if it isn't that."
+            )
+    if (twice & (images[first] == "")).any():
+        labels.remarks.append(
+            f"Some labels in {labels.source.name} lie on several images of unknown date, and are put on each. "
+            "If those were taken at different times, add a field 'image'."
+        )
+
+
+def _refuse(labels: Labels, catalogue: Catalogue, readings: list[str]) -> NoReturn:
+    """Say why no label lies on any image."""
+    source, scenes = labels.source, _scenes(labels, catalogue)
+    mapped = [info for info in scenes.values() if info.georeference]
+    info, said = (mapped or list(scenes.values()))[0], _crs_name(labels.crs) if labels.crs else None
+    span = _span(labels.corners)
+    size = np.array([info.width, info.height])
+    like_pixels = bool((np.abs(labels.corners) <= 1.1 * size).all(axis=(1, 2)).mean() > 0.5)
+    if _PIXELS in readings and like_pixels and (labels.image_of < 0).any():
+        raise LabelError(
+            f"{source} is in pixels, and doesn't say for every label which of {len(catalogue):,} images it is on. "
+            "Fill in a field 'image', or give the one image with --images."
+        )
+    if info.georeference is None:
+        if readings == [_OWN_CRS, _PIXELS] and np.abs(labels.corners).max() < 1e5:
+            raise LabelError(
+                f"The labels in {source} span {span}, outside the {info.width} × {info.height} pixels of "
+                f"{info.name}. Check that they are of these images."
+            )
+        raise LabelError(
+            f"{source} is in map coordinates, and {info.name} has no georeference to place them by. "
+            "Give georeferenced images with --images."
+        )
+    where = f"its labels span {span}, and {info.name} spans " + _span(
+        _carried(info.georeference.to_map(np.array([[0, 0], size])), info.georeference.crs, readings[0])
+        if readings[0] != _OWN_CRS
+        else info.georeference.to_map(np.array([[0, 0], size]))
+    )
+    swapped = replace(labels, corners=labels.corners[..., ::-1])
+    if len(_search(swapped, scenes, labels.crs or LONLAT, 0)[0]):
+        cause = "Its x and y are swapped: put longitude or easting first."
+    elif said and not fit_degrees(labels) and readings[0] == _OWN_CRS:
+        cause = f"It says it is in {said}, but those numbers can't be degrees. Set its true CRS in a GIS."
+    elif said and like_pixels and not fit_degrees(labels):
+        cause = f"It says it is in {said}, but seems to hold pixel coordinates. If so, remove its CRS."
+    elif said:
+        cause = f"Check that they are of these images, and that {said} is their true CRS."
+    else:
+        cause = "It states no CRS. Set one in a GIS, or check that the labels are of these images."
+    raise LabelError(f"{source} misses the imagery: {where}.\n{cause}")
+
+
+def _crs_name(crs: str) -> str:
+    from pyproj import CRS
+
+    return CRS(crs).name
+
+
+def _span(points: Array) -> str:
+    flat = points.reshape(-1, 2)
+    return "x {:.7g} to {:.7g}, y {:.7g} to {:.7g}".format(
+        *np.stack([np.nanmin(flat, 0), np.nanmax(flat, 0)], 1).flat
+    )

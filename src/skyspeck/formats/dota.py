@@ -1,0 +1,80 @@
+"""DOTA: a text file for each image, with four corners, a class and a flag on each line."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from skyspeck.core import geometry
+from skyspeck.core.geometry import Array
+from skyspeck.core.objects import Objects
+from skyspeck.formats.labels import Labels, encode_names, label_paths, ref_to
+from skyspeck.formats.results import Results, fill, per_object
+from skyspeck.formats.text import Row, Table, is_number
+
+_GSD = re.compile(r"(?im)^\W*gsd[ \t]*:[ \t]*(\d+(?:[.,]\d+)?(?:e-?\d+)?)")
+_FLAGS = ("0", "1", "2")
+_SEPARATORS = re.compile(r'[\s,;|()"]+')
+
+
+def fits(row: Row) -> bool:
+    return len(row) >= 9 and all(map(is_number, row[:8]))
+
+
+def read(paths: Sequence[Path]) -> Labels:
+    """Flag 1 marks a difficult object, and flag 2 one that a tile's edge cut short. Both are difficult."""
+    table = Table(paths, "'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'")
+    table.require(table.widths >= 9)
+    flagged = [len(row) > 9 and row[-1] in _FLAGS for row in table.rows]
+    rows = list(zip(table.rows, flagged, strict=True))
+    classes, names = encode_names([" ".join(row[8:-1] if flag else row[8:]) for row, flag in rows])
+    return Labels(
+        paths[0] if len(paths) == 1 else paths[0].parent,
+        table.numbers(0, 8).reshape(-1, 4, 2),
+        classes,
+        names,
+        [ref_to(path, gsd=_gsd(title)) for path, title in zip(paths, table.titles, strict=True)],
+        table.file_of,
+        "oriented",
+        difficult=[flag and row[-1] != "0" for row, flag in rows],
+    )
+
+
+def _gsd(title: str) -> float | None:
+    found = _GSD.search(title)
+    return (float(found[1].replace(",", ".")) or None) if found else None
+
+
+def write(folder: Path, results: Results) -> list[str]:
+    names = [one_word(name) for name in results.names]
+    paths = label_paths(folder / "labelTxt", results.scenes, ".txt")
+    outlined = False
+    for path, (scene, objects) in zip(paths, results, strict=True):
+        header = f"imagesource:unknown\ngsd:{scene.gsd or 'null'}\n"
+        columns = quadrilaterals(objects), per_object(names, objects), objects.difficult
+        path.write_text(header + fill("%.3f " * 8 + "%s %d\n", *columns), "utf-8")
+        outlined |= bool((objects.has_outline & ~_is_quadrilateral(objects)).any())
+    return renamings(results.names, names) + outlined * ["dota can't hold outlines: each is its box."]
+
+
+def quadrilaterals(objects: Objects) -> Array:
+    """Rows of eight coordinates: an oriented label's own four corners, or else its box's."""
+    corners, own = geometry.corners(objects.boxes), _is_quadrilateral(objects)
+    corners[own] = shapely.get_coordinates(objects.outlines[own]).reshape(-1, 5, 2)[:, :4]
+    return corners.reshape(-1, 8)
+
+
+def _is_quadrilateral(objects: Objects) -> Array:
+    return np.logical_and(shapely.get_num_coordinates(objects.outlines) == 5, objects.kind == "oriented")
+
+
+def one_word(name: str) -> str:
+    """A class name as one field of a line, with hyphens as in DOTA's own `small-vehicle`."""
+    return _SEPARATORS.sub("-", name)
+
+
+def renamings(names: Sequence[str], written: Sequence[str]) -> list[str]:
+    changed = [f"'{old}' is '{new}'" for old, new in zip(names, written, strict=True) if old != new]
+    return [f"The format can't hold some names as they are: {', '.join(changed)}."] if changed else []

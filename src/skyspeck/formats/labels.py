@@ -1,0 +1,208 @@
+"""Labels as a file gives them, before they meet their images."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike
+
+from skyspeck.core.errors import OutputError
+from skyspeck.core.geometry import Array
+from skyspeck.core.objects import Kind
+from skyspeck.core.scene_info import SceneInfo
+
+DEFAULT_CLASS = "object"
+
+Space = Literal["pixels", "fractions", "map"]
+
+_COLUMNS = {
+    "classes": np.int64,
+    "image_of": np.int64,
+    "scores": np.float64,
+    "difficult": np.bool_,
+    "crowd": np.bool_,
+    "outlines": np.object_,
+    "areas": np.float64,
+    "dates": np.object_,
+}
+
+
+class ImageRef(NamedTuple):
+    """What a label file says of an image. `name` is a path or a stem, relative to `folder` if to anything."""
+
+    name: str
+    folder: Path
+    size: tuple[int, int] | None = None
+    gsd: float | None = None
+    id: str | None = None
+
+
+@dataclass
+class Labels:
+    """The objects of any number of images, in the file's own coordinates. A column may be given as one value.
+
+    Attributes:
+        corners: (N, 4, 2). A point's are all the same, and an outline's are those of its bounds.
+        classes: Indices into `names`. The name "" marks an object that should have a class and has none.
+        images: The images that the file names, with or without objects. One without is a negative example.
+        image_of: Indices into `images`, or -1 where only its place tells an object's image.
+        kind: None where only the shapes can tell.
+        space: Fractions are of the image's sides. Map coordinates with no `crs` may yet prove to be pixels.
+        class_ids: The name of each category id, where the format has ids.
+        dropped: The number of objects that the reader had to drop, by fault.
+        remarks: Choices that the reader made.
+    """
+
+    source: Path
+    corners: Array
+    classes: Any
+    names: Sequence[str]
+    images: Sequence[ImageRef]
+    image_of: Any
+    kind: Kind | None
+    space: Space = "pixels"
+    crs: str | None = None
+    scores: Any = 1.0
+    difficult: Any = False
+    crowd: Any = False
+    outlines: Any = None
+    areas: Any = np.nan
+    dates: Any = None
+    class_ids: dict[str, str] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for key, dtype in _COLUMNS.items():
+            values = getattr(self, key)
+            if not (isinstance(values, np.ndarray) and values.dtype == dtype):
+                column: Array = np.empty(len(self.corners), dtype)
+                column[:] = values
+                setattr(self, key, column)
+
+    def __len__(self) -> int:
+        return len(self.corners)
+
+    def __getitem__(self, rows: Array) -> Self:
+        return replace(self, **{key: getattr(self, key)[rows] for key in ("corners", *_COLUMNS)})
+
+    @property
+    def scored(self) -> bool:
+        return bool((self.scores != 1).any())
+
+    def renamed(self, names: Sequence[str], order: Iterable[str] = ()) -> Self:
+        """Each class under a new name. Those that now share one become one class."""
+        numbers, distinct = encode(names, order)
+        return replace(self, classes=numbers[self.classes], names=distinct)
+
+    def moved(self, move: Any) -> Self:
+        """Through a function of (..., 2) points and of the index of the object that each belongs to."""
+        corners = move(self.corners, np.arange(len(self))[:, None])
+        outlines, known = self.outlines.copy(), np.flatnonzero(shapely.is_geometry(self.outlines))
+        if len(known):
+            points, owners = shapely.get_coordinates(outlines[known], return_index=True)
+            outlines[known] = shapely.set_coordinates(outlines[known], move(points, known[owners]))
+            if self.kind is None:
+                corners[known] = upright_corners(shapely.bounds(outlines[known]))
+        return replace(self, corners=corners, outlines=outlines)
+
+
+def joined(parts: Sequence[Labels]) -> Labels:
+    """Sets whose `image_of` share one numbering, end to end, with classes matched by name."""
+    order = [name for part in parts for name in part.names]
+    parts = [part.renamed(part.names, order) for part in parts]
+    columns: dict[str, Any] = {
+        key: np.concatenate([getattr(part, key) for part in parts]) for key in ("corners", *_COLUMNS)
+    }
+    return replace(parts[0], **columns)
+
+
+def encode(values: Sequence[Any], order: Iterable[Any] = ()) -> tuple[Array, list[Any]]:
+    """A number for each value, and the distinct values: those of `order`, then the rest as they come."""
+    index = {value: number for number, value in enumerate(dict.fromkeys(order) | dict.fromkeys(values))}
+    return np.fromiter(map(index.__getitem__, values), np.int64, len(values)), list(index)
+
+
+def encode_names(values: Sequence[Any]) -> tuple[Array, list[str]]:
+    """A class number for each value, and the names in sorted order, so that row order changes nothing."""
+    numbers, distinct = encode(values)
+    texts = [as_text(value) for value in distinct]
+    renumbered, names = encode(
+        texts, sorted(texts, key=lambda text: text.zfill(20) if text.isdigit() else text)
+    )
+    return renumbered[numbers], names
+
+
+def as_text(value: Any) -> str:
+    """A name or an id as text. The numbers 1 and 1.0 are both "1", and a null is ""."""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:.15g}"
+    return "" if value is None else str(value).strip()
+
+
+def upright_corners(bounds: ArrayLike) -> Array:
+    """(N, 4, 2) corners from rows of `xmin, ymin, xmax, ymax`."""
+    return np.asarray(bounds, np.float64).reshape(-1, 4)[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+
+def from_shapes(shapes: Array) -> tuple[Array, Array]:
+    """The corners and outlines of shapely geometries. Four corners say all that there is of a quadrilateral."""
+    shapes = shapes.copy()
+    single = (shapely.get_type_id(shapes) > shapely.GeometryType.POLYGON) & (
+        shapely.get_num_geometries(shapes) == 1
+    )
+    shapes[single] = shapely.get_geometry(shapes[single], 0)
+    corners = upright_corners(shapely.bounds(shapes))
+    dimensions = shapely.get_dimensions(shapes)
+    quads = (dimensions == 2) & (shapely.get_num_coordinates(shapes) == 5)
+    corners[quads] = shapely.get_coordinates(shapes[quads]).reshape(-1, 5, 2)[:, :4]
+    corners[dimensions == 1] = np.nan
+    shapes[quads | (dimensions < 2)] = None
+    return corners, shapes
+
+
+def outlines_from(points: Array, sizes: ArrayLike, owners: ArrayLike, count: int) -> Array:
+    """Polygons from rings of three or more points laid end to end. Rings with one owner make one shape."""
+    outlines, owners = np.full(count, None), np.asarray(owners, np.int64)
+    if not len(owners):
+        return outlines
+    if not np.isfinite(points).all():
+        raise ValueError("an outline has a coordinate that is not a number")
+    rings = np.repeat(np.arange(len(owners)), np.asarray(sizes))
+    polygons = shapely.polygons(shapely.linearrings(points, indices=rings))
+    outlines[owners] = polygons
+    several = np.bincount(owners)[owners] > 1
+    if several.any():
+        shapely.multipolygons(polygons[several], indices=owners[several], out=outlines)
+    return outlines
+
+
+def ref_to(label_file: Path, **stated: Any) -> ImageRef:
+    """The image of a label file that is named after it."""
+    return ImageRef(label_file.stem, label_file.parent, **stated)
+
+
+def label_paths(folder: Path, scenes: Sequence[SceneInfo], suffix: str) -> list[Path]:
+    """A new file under `folder` for each scene, named after it, in subfolders like the scene's own."""
+    paths: dict[Path, str] = {}
+    for scene in scenes:
+        path = folder / relative_path(scene.name).with_suffix(suffix)
+        if path in paths:
+            raise OutputError(
+                f"{paths[path]} and {scene.name} would share the label file {path.name}. "
+                "Rename one, or write a format that is one file."
+            )
+        paths[path] = scene.name
+    for parent in {folder, *(path.parent for path in paths)}:
+        parent.mkdir(parents=True, exist_ok=True)
+    return list(paths)
+
+
+def relative_path(name: str) -> PurePosixPath:
+    """An image's name as a path that stays inside any folder that it is joined to."""
+    parts = name.replace("\\", "/").replace(":", "").split("/")
+    return PurePosixPath(*[part for part in parts if part not in ("", ".", "..")] or ["image"])

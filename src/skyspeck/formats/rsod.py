@@ -1,0 +1,22 @@
+"""RSOD's own text, which it publishes beside the same labels in VOC: `image class xmin ymin xmax ymax`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from skyspeck.formats.labels import Labels, encode_names, ref_to, upright_corners
+from skyspeck.formats.text import Row, Table, is_number
+
+
+def fits(row: Row) -> bool:
+    return len(row) == 6 and not any(map(is_number, row[:2])) and all(map(is_number, row[2:]))
+
+
+def read(paths: Sequence[Path]) -> Labels:
+    table = Table(paths, "'image class xmin ymin xmax ymax'")
+    table.require(table.widths == 6)
+    classes, names = encode_names(table.column(lambda row: row[1]))
+    source = paths[0] if len(paths) == 1 else paths[0].parent
+    images = [ref_to(path) for path in paths]
+    return Labels(
+        source, upright_corners(table.numbers(2, 6)), classes, names, images, table.file_of, "upright"
+    )

@@ -1,0 +1,128 @@
+"""YOLO: a text file for each image, in fractions of its sides, and a list of class names beside them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from skyspeck.core import geometry
+from skyspeck.core.errors import LabelError
+from skyspeck.core.objects import Kind
+from skyspeck.formats.labels import Labels, label_paths, outlines_from, ref_to, upright_corners
+from skyspeck.formats.results import Results, fill
+from skyspeck.formats.text import Row, Table, is_number, read_text, too_deep
+
+MAX_SETTINGS_BYTES = 2**20
+NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "_classes.txt", "labelmap.txt")
+
+_FORM = "'class cx cy w h' or 'class x1 y1 x2 y2 x3 y3 ...'"
+# A box may reach past the edge, but a centre this far out is not a fraction of the image.
+_MOST = 2.0
+
+
+def fits(row: Row) -> bool:
+    return len(row) >= 5 and all(map(is_number, row)) and max(abs(float(x)) for x in row[1:]) <= _MOST
+
+
+def read(paths: Sequence[Path], names: dict[int, str] | None) -> Labels:
+    """Boxes, oriented boxes or outlines, each with or without a score. Without names, the ids are the names."""
+    table = Table(paths, _FORM)
+    table.require(table.widths >= 5)
+    count = len(table.rows)
+    ids, scores = np.zeros(count), np.ones(count)
+    corners, outlines = np.zeros((count, 4, 2)), np.full(count, None)
+    for width in np.unique(table.widths).tolist():
+        rows = np.flatnonzero(table.widths == width)
+        values = table.numbers(0, width, rows)
+        ids[rows] = values[:, 0]
+        if width % 2 == 0:
+            scores[rows], values = values[:, -1], values[:, :-1]
+        points = values[:, 1:].reshape(len(rows), -1, 2)
+        if points.shape[1] == 2:
+            centres, reach = points[:, 0], points[:, 1] / 2
+            corners[rows] = upright_corners(np.hstack([centres - reach, centres + reach]))
+        elif points.shape[1] == 4:
+            corners[rows] = points
+        else:
+            sound = np.isfinite(points).all(axis=(1, 2))
+            sizes = np.full(sound.sum(), points.shape[1])
+            outlines[rows] = outlines_from(
+                points[sound].reshape(-1, 2), sizes, np.flatnonzero(sound), len(rows)
+            )
+            corners[rows] = upright_corners(shapely.bounds(outlines[rows]))
+    table.require((ids >= 0) & (ids < 2**31) & (ids == np.floor(ids)), "does not start with a class id")
+    known = names or {int(number): str(int(number)) for number in np.unique(ids)}
+    listed = np.array(sorted(known))
+    table.require(np.isin(ids, listed), f"has a class id that is not among the {len(known)} class names")
+    shapes = set(((np.unique(table.widths) - 1) // 2).tolist())
+    kind: Kind | None = "upright" if shapes <= {2} else "oriented" if shapes <= {2, 4} else None
+    labels = Labels(
+        paths[0] if len(paths) == 1 else paths[0].parent,
+        corners,
+        np.searchsorted(listed, ids),
+        [known[number] for number in listed.tolist()],
+        [ref_to(path) for path in paths],
+        table.file_of,
+        kind,
+        "fractions",
+        scores=scores,
+        outlines=outlines,
+        class_ids={str(number): name for number, name in (names or {}).items()},
+    )
+    return labels.renamed(labels.names)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A data.yaml. Every value stays text, so that classes named `no` or `007` keep their names."""
+    import yaml
+
+    try:
+        settings = yaml.load(read_text(path, MAX_SETTINGS_BYTES), yaml.BaseLoader)
+    except RecursionError as error:
+        raise too_deep(path) from error
+    except yaml.YAMLError as error:
+        raise LabelError(
+            f"{path} is not valid YAML: {' '.join(str(error).split())[:200]}. Mend it."
+        ) from error
+    return {str(key).lower(): value for key, value in settings.items()} if isinstance(settings, dict) else {}
+
+
+def read_names(path: Path) -> dict[int, str]:
+    """The class names in a data.yaml, or in a text file with one to a line."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        lines = [line.strip() for line in read_text(path, MAX_SETTINGS_BYTES).splitlines()]
+        return dict(enumerate(line for line in lines if line))
+    names = read_settings(path).get("names")
+    pairs = list(
+        names.items() if isinstance(names, dict) else enumerate(names) if isinstance(names, list) else []
+    )
+    if not pairs or not all(
+        re.fullmatch(r"\d{1,9}", str(key)) and isinstance(name, str) for key, name in pairs
+    ):
+        raise LabelError(f"{path} does not list the classes. Give them as 'names: [car, truck]'.")
+    return {int(key): name.strip() for key, name in pairs}
+
+
+def write(folder: Path, results: Results) -> None:
+    """labels/ and a data.yaml, for images that are, or will be, under images/."""
+    import yaml
+
+    paths = label_paths(folder / "labels", results.scenes, ".txt")
+    for path, (scene, objects) in zip(paths, results, strict=True):
+        sides = np.array([scene.width, scene.height])
+        if results.kind == "oriented":
+            values = (geometry.corners(objects.boxes) / sides).reshape(-1, 8)
+        else:
+            values = objects.boxes[:, :4] / np.tile(sides, 2)
+        if results.scored:
+            values = np.column_stack([values, objects.scores])
+        path.write_text(fill("%d" + " %.8f" * values.shape[1] + "\n", objects.classes, values), "utf-8")
+    settings: dict[str, Any] = {"train": "images", "val": "images"}
+    for side in ("train", "val", "test"):
+        if (folder / "labels" / side).is_dir():
+            settings[side] = f"images/{side}"
+    settings["names"] = dict(enumerate(results.names))
+    (folder / "data.yaml").write_text(yaml.safe_dump(settings, allow_unicode=True, sort_keys=False), "utf-8")
