@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 
-from skyspeck.core.errors import SettingsError
+import numpy as np
+
+from skyspeck.core.errors import LabelError, SettingsError
+from skyspeck.core.notes import counted
+from skyspeck.datasets.findings import Findings, some
+from skyspeck.formats.labels import DEFAULT_CLASS, Labels
 
 
 class Merges:
@@ -52,3 +57,27 @@ class Merges:
             raise SettingsError(
                 f"--merge-classes names {', '.join(unknown)}, and {source} has only: {', '.join(names[:40])}."
             )
+
+
+def classified(parts: list[Labels], merges: Merges, findings: Findings) -> list[Labels]:
+    """Labels under their merged names. One without a class takes the only class, if there is only one."""
+    names = list(dict.fromkeys(name for part in parts for name in part.names))
+    merges.check(list(filter(None, names)), str(parts[0].source))
+    if unknown := merges.unknown(names):
+        findings.remark(f"--merge-classes names classes that it doesn't have: {some(unknown)}.")
+    merged = dict(zip(names, merges.apply(names), strict=True))
+    if merged.get("") == "":
+        others = set(merged.values()) - {""}
+        blank = [
+            int((part.classes == part.names.index("")).sum()) if "" in part.names else 0 for part in parts
+        ]
+        if len(others) > 1:
+            raise LabelError(
+                f"{parts[np.argmax(blank)].source} has {counted(max(blank), 'label')} with no class. "
+                "Fill those in, or give every label one class with --merge-classes NAME."
+            )
+        findings.mended["no class, so given the only one"] += sum(blank) if others else 0
+        merged[""] = others.pop() if others else DEFAULT_CLASS
+    # Where no format lists the classes, their order must not depend on which file came first.
+    order = merged.values() if len(parts) == 1 or parts[0].class_ids else sorted(merged.values())
+    return [part.renamed([merged[name] for name in part.names], order) for part in parts]

@@ -1,6 +1,6 @@
 """Scenes with their labels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,21 @@ import shapely
 from skyspeck.core.objects import Kind, Objects
 from skyspeck.core.scene_info import SceneInfo
 from skyspeck.datasets.findings import Findings
+from skyspeck.imagery.opening import open_scene
 from skyspeck.imagery.scene import Scene
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    """Opens an image's file or URL as it is, but for the user's `--bands` and `--gsd`."""
+
+    name: str
+    location: str
+    bands: Sequence[int] | None = None
+    gsd: float | None = None
+
+    def __call__(self) -> Scene:
+        return open_scene(self.location, name=self.name, bands=self.bands, gsd=self.gsd)
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class Dataset:
         findings: What loading mended, dropped, missed or left out.
         class_ids: The name, before any merging, of each category id in a COCO or YOLO file.
         merges: The `--merge-classes` rules that were applied, which detections must follow too.
+        sides: The side of each scene, by its name, where the data has a split of its own.
     """
 
     scenes: tuple[LabelledScene, ...]
@@ -56,6 +71,7 @@ class Dataset:
     findings: Findings = field(default_factory=Findings)
     class_ids: Mapping[str, str] = field(default_factory=dict)
     merges: tuple[str, ...] = ()
+    sides: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def objects(self) -> Objects:

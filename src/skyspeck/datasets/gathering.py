@@ -1,6 +1,5 @@
 """Reading a layout's label files, and binding what they hold to images."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,9 +13,9 @@ from skyspeck.core.scene_info import SceneInfo
 from skyspeck.datasets.catalogue import Catalogue
 from skyspeck.datasets.findings import Findings, some
 from skyspeck.datasets.layout import LabelFile, Layout
-from skyspeck.datasets.placing import fit_degrees, placed
+from skyspeck.datasets.placing import placed
 from skyspeck.formats import reading
-from skyspeck.formats.labels import ImageRef, Labels, ref_to
+from skyspeck.formats.labels import ImageRef, Labels, joined, ref_to
 from skyspeck.imagery.finding import ImageFile
 
 
@@ -115,13 +114,15 @@ def gather(layout: Layout, sources: Sequence[Source], catalogue: Catalogue, find
             findings.unread += [path.name for path in source.paths]
             continue
         for part in source.parts:
-            labels, covered = _bound(part, source, catalogue, layout.single, findings)
+            labels, covered = _bound(part, source, catalogue, findings)
             gathered.by_place |= bool((labels.image_of < 0).any()) or not len(labels.images)
             labels = placed(labels, catalogue, roaming=layout.single or bool(part.images))
             covered = dict.fromkeys(np.unique(labels.image_of).tolist()) | covered
             if taken & covered.keys():
                 labels = labels[~np.isin(labels.image_of, list(taken))]
                 findings.unread += [path.name for path in source.paths if taken >= covered.keys()]
+            if shared := list(covered.keys() & owners.keys() - taken):
+                labels = _without_copies(labels, [p[np.isin(p.image_of, shared)] for p in gathered.parts])
             for number in covered.keys() - taken:
                 owners[number], gathered.covered[number], gathered.sides[number] = (
                     rank,
@@ -150,13 +151,23 @@ def _untaken(source: Source, catalogue: Catalogue, taken: set[int], findings: Fi
     return replace(source, paths=paths)
 
 
+def _without_copies(labels: Labels, earlier: list[Labels]) -> Labels:
+    """Tables and layers add up, so all.csv beside train.csv would count everything twice."""
+    both = joined([*earlier, labels])
+    rows = np.column_stack([both.image_of, both.classes, both.corners.reshape(-1, 8).round(2) + 0.0])
+    keys, split = rows.view(f"V{rows.shape[1] * 8}").ravel(), len(both) - len(labels)
+    copies = np.isin(keys[split:], keys[:split])
+    labels.dropped["a copy of one in another file"] += int(copies.sum())
+    return labels[~copies]
+
+
 def _is_unbound(source: Source, catalogue: Catalogue) -> bool:
     """Whether a file names no image, inside or by its own name. Beside other labels it may be anything."""
     return not source.refs and not catalogue.has_stem(ref_to(source.paths[0]))
 
 
 def _bound(
-    labels: Labels, source: Source, catalogue: Catalogue, single: bool, findings: Findings
+    labels: Labels, source: Source, catalogue: Catalogue, findings: Findings
 ) -> tuple[Labels, dict[int, ImageRef | None]]:
     """The labels with their images' numbers in the catalogue, and the images that they name."""
     if not labels.images and catalogue.has_stem(ref := ref_to(source.paths[0])):
@@ -184,46 +195,3 @@ def _check_distinct(labels: Labels, numbers: list[int | None], catalogue: Catalo
                 f"{labels.source} names {some(list(names.values()))}, and only {catalogue.images[number].name} "
                 "was found. Give the folder above all their folders with --images."
             )
-
-
-def stand_ins(sources: Sequence[Source], findings: Findings) -> Catalogue:
-    """Images known only from their labels, which can be counted, scored and converted without pixels."""
-    infos: dict[str, SceneInfo] = {}
-    for source in sources:
-        for labels in source.parts:
-            _check_needs_no_images(labels, source.format)
-            if not labels.images:
-                labels.images, labels.image_of = [ref_to(labels.source)], np.zeros(len(labels), np.int64)
-            reach = np.ones((len(labels.images), 2))
-            np.fmax.at(reach, labels.image_of, np.nan_to_num(np.abs(labels.corners), posinf=0).max(axis=1))
-            named = []
-            for ref, sides in zip(labels.images, np.ceil(reach).astype(int).tolist(), strict=True):
-                name = ref.name or f"image {ref.id}"
-                if name in infos and source.format in reading.PER_IMAGE:
-                    name = f"{ref.folder.name}/{name}"
-                before = infos.get(name, SceneInfo(name, 0, 0))
-                width, height = ref.size or (max(sides[0], before.width), max(sides[1], before.height))
-                infos[name] = SceneInfo(name, width, height)
-                findings.unsized += [name] * (ref.size is None)
-                named.append(ref._replace(name=name, folder=Path("/")))
-            labels.images = named
-    findings.missing += list(infos)
-    return Catalogue([ImageFile(name, f"/{name}") for name in infos], lambda image: infos[image.name])
-
-
-def _check_needs_no_images(labels: Labels, format_name: str) -> None:
-    source = labels.source
-    if labels.space == "fractions":
-        need = "holds fractions of its images' sides"
-    elif format_name in reading.GIS or labels.crs or (labels.images and (labels.image_of < 0).any()):
-        need = "has to be placed on its images"
-    else:
-        return
-    if not len(labels) and not labels.images:
-        raise LabelError(
-            f"{source} holds no features, and no image of its name is beside it. Check the path."
-        )
-    fault = ""
-    if len(labels) and not fit_degrees(labels) and re.search(r"CRS84|EPSG:4326$", labels.crs or ""):
-        fault = "\nIt also says that it is in degrees, which its numbers can't be. Set its true CRS in a GIS."
-    raise LabelError(f"{source} {need}, and none was found near it. Say where they are with --images.{fault}")

@@ -11,14 +11,15 @@ from typing import NoReturn, cast, get_args
 import numpy as np
 
 from skyspeck.core.errors import ImageError, LabelError, SettingsError
-from skyspeck.core.geometry import Array
 from skyspeck.core.notes import counted, note
 from skyspeck.core.objects import Kind, Objects
 from skyspeck.core.scene_info import SceneInfo
-from skyspeck.datasets.areas import Areas, read_areas
+from skyspeck.datasets.areas import read_areas
 from skyspeck.datasets.catalogue import Catalogue
-from skyspeck.datasets.classes import Merges
-from skyspeck.datasets.dataset import Dataset, LabelledScene
+from skyspeck.datasets.choosing import choose_side, labelled_images, sides_of, wanted_files, within_areas
+from skyspeck.datasets.classes import Merges, classified
+from skyspeck.datasets.dataset import Dataset, LabelledScene, StoredImage
+from skyspeck.datasets.detections import in_terms_of, matched_names
 from skyspeck.datasets.findings import Findings, some
 from skyspeck.datasets.gathering import (
     Gathered,
@@ -27,17 +28,13 @@ from skyspeck.datasets.gathering import (
     gather,
     read_whole,
     sources_in,
-    stand_ins,
 )
-from skyspeck.datasets.layout import LabelFile, Layout, nearby_images, survey
+from skyspeck.datasets.layout import Layout, nearby_images, survey
 from skyspeck.datasets.mending import by_image, mended
-from skyspeck.datasets.sides import SIDES, absolute
-from skyspeck.formats import cowc, dota_results, nwpu, reading
-from skyspeck.formats.dota import one_word
-from skyspeck.formats.labels import DEFAULT_CLASS, ImageRef, Labels
+from skyspeck.datasets.stand_ins import stand_ins
+from skyspeck.formats import cowc, dota_results
+from skyspeck.formats.labels import ImageRef
 from skyspeck.imagery.finding import ImageFile, find_images
-from skyspeck.imagery.opening import open_scene
-from skyspeck.imagery.scene import Scene
 
 Images = str | Path | Sequence[str | Path]
 
@@ -83,45 +80,35 @@ def load_dataset(
         raise SettingsError(f"--boxes is upright, oriented or points, not {boxes}.")
     merges, findings = Merges(merge_classes), Findings()
     areas = None if aoi is None else read_areas(aoi)
+    layout = survey(data, upright=boxes == "upright")
+    side = choose_side(layout, split, findings)
     with _without_collection():
-        layout = survey(data, upright=boxes == "upright")
-        side = _side(layout, split, findings)
-        sources = sources_in(layout, _wanted_files(layout, side, layer, aoi), layer, class_field)
-        opener = partial(_open, bands=bands, gsd=gsd)
-        catalogue, unseen = _catalogue(layout, sources, images, opener, findings)
+        sources = sources_in(layout, wanted_files(layout, side, layer, aoi), layer, class_field)
+        catalogue, seen = _catalogue(layout, sources, images, partial(_describe, bands, gsd), findings)
         gathered = gather(layout, sources, catalogue, findings)
-        numbers = _labelled_images(layout, gathered, catalogue, side, areas, findings)
+        numbers = labelled_images(layout, gathered, catalogue, side, areas, findings)
         if not numbers:
             _refuse_empty(data, catalogue, findings)
-        infos = [
-            _stated(info, gathered.covered.get(number), gsd, findings)
-            for number, info in zip(numbers, catalogue.infos(numbers), strict=True)
-        ]
-        parts = _classified(
-            [part[np.isin(part.image_of, numbers)] for part in gathered.parts], merges, findings
-        )
-        sides = np.zeros((len(catalogue), 2))
-        sides[numbers] = [(info.width, info.height) for info in infos]
-        objects, image_of = mended(parts, sides, cast(Kind | None, boxes), findings)
-    _check_kept(data, objects, boxes, findings)
-    if len(parts) > 1 and not set(findings.formats) & set(reading.PER_IMAGE):
-        objects, image_of = _without_copies(objects, image_of, findings)
-    scenes = []
-    for number, info, own in zip(numbers, infos, by_image(objects, image_of, numbers), strict=True):
+        each = _objects(data, gathered, catalogue, numbers, merges, cast(Kind | None, boxes), findings)
+    scenes, sides, has_sides = [], {}, len(layout.sides) > 1
+    for number, own, objects in zip(numbers, catalogue.infos(numbers), each, strict=True):
         image, ref = catalogue.images[number], gathered.covered.get(number)
-        opened = (
-            partial(_not_found, info.name, data) if unseen else partial(opener, image, gsd=gsd or _own(info))
-        )
+        info = _stated(own, ref, gsd, findings)
+        opener = StoredImage(*image, bands, gsd or (None if own.gsd else info.gsd))
+        scene = LabelledScene(info, objects, opener, location=image.location, id=ref.id if ref else None)
         scenes.append(
-            LabelledScene(info, own, opened, None, None if unseen else image.location, ref and ref.id)
+            scene if seen else replace(scene, open=partial(_not_found, info.name, data), location=None)
         )
-    if areas:
-        scenes = _within(scenes, areas, findings)
+        if has_sides and (found := sides_of(number, layout, gathered, catalogue)):
+            sides[info.name] = min(found)
+    scenes = within_areas(scenes, areas, findings) if areas else scenes
     for line in [] if quiet else findings.lines():
         note(f"{data}: {line}")
     class_ids = {key: name for part in reversed(gathered.parts) for key, name in part.class_ids.items()}
     source = f"{data} ({side})" if side else str(data)
-    return Dataset(tuple(scenes), objects.names, objects.kind, source, findings, class_ids, merges.rules)
+    return Dataset(
+        tuple(scenes), each[0].names, each[0].kind, source, findings, class_ids, merges.rules, sides
+    )
 
 
 def load_detections(
@@ -136,7 +123,7 @@ def load_detections(
         sources = sources_in(layout, layout.files, layer, class_field)
         read_whole(layout, sources)
         for source in sources:
-            source.parts = [_in_terms_of(dataset, part, source.format, catalogue) for part in source.parts]
+            source.parts = [in_terms_of(dataset, part, source.format, catalogue) for part in source.parts]
         parts = gather(layout, sources, catalogue, findings).parts
         if findings.missing and not any(map(len, parts)) and findings.dropped["its image is missing"]:
             raise LabelError(
@@ -146,7 +133,9 @@ def load_detections(
         if not parts:
             return [Objects.empty(dataset.names, dataset.kind) for _ in dataset.scenes]
         merges = Merges(dataset.merges)
-        parts = [part.renamed(_matched(merges.apply(part.names), dataset), dataset.names) for part in parts]
+        parts = [
+            part.renamed(matched_names(merges.apply(part.names), dataset), dataset.names) for part in parts
+        ]
         outlined = dataset.kind == "oriented" and any(part.outlines.any() for part in parts)
         objects, image_of = mended(parts, None, "oriented" if outlined else None, findings)
     if skipped := findings.dropped.pop("its image is missing", 0):
@@ -171,59 +160,23 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _open(image: ImageFile, bands: Sequence[int] | None, gsd: float | None) -> Scene:
-    return open_scene(image.location, name=image.name, bands=bands, gsd=gsd)
+def _describe(bands: Sequence[int] | None, gsd: float | None, image: ImageFile) -> SceneInfo:
+    with StoredImage(*image, bands, gsd)() as scene:
+        return scene.info
 
 
 def _not_found(name: str, data: str | Path) -> NoReturn:
     raise ImageError(f"{name}, which {data} labels, was not found. Say where the images are with --images.")
 
 
-def _own(info: SceneInfo) -> float | None:
-    """The resolution that only the labels know, which the image has to be told when it is opened."""
-    return None if info.georeference else info.gsd
-
-
-def _side(layout: Layout, split: str | None, findings: Findings) -> str | None:
-    if split is None or split in layout.sides:
-        return split
-    if split == "val" and "test" in layout.sides:
-        findings.remark("It has no validation side, so its test side stands in.")
-        return "test"
-    has = ", ".join(side for side in SIDES if side in layout.sides) or "no split of its own"
-    raise LabelError(f"{layout.root} has no side '{split}': it has {has}. Name the labels of that side.")
-
-
-def _wanted_files(
-    layout: Layout, side: str | None, layer: str | None, aoi: str | Path | None
-) -> list[LabelFile]:
-    files = layout.files
-    if aoi is not None and not layout.single:
-        files = [file for file in files if file.path != absolute(aoi)]
-    if side:
-        named = [file for file in files if layout.side_of_labels(file) == side]
-        files = named or [file for file in files if layout.side_of_labels(file) is None]
-    if layer is not None and not any(file.format == "gpkg" for file in files):
-        files = [
-            file for file in files if layer.casefold() in str(file.path.relative_to(layout.root)).casefold()
-        ]
-        if not files:
-            raise LabelError(f"{layout.root} has no label file with '{layer}' in its path. Check --layer.")
-    return files
-
-
 def _catalogue(
     layout: Layout,
     sources: list[Source],
     images: Images | None,
-    opener: Callable[[ImageFile], Scene],
+    describe: Callable[[ImageFile], SceneInfo],
     findings: Findings,
 ) -> tuple[Catalogue, bool]:
-    """The images for these labels, and whether those are only stand-ins, as none was found."""
-
-    def describe(image: ImageFile) -> SceneInfo:
-        with opener(image) as scene:
-            return scene.info
+    """The images for these labels, and whether they were found. If not, they are stand-ins."""
 
     if sources and sources[0].format == "coco-results" and not any(ref.name for ref in sources[0].refs):
         raise LabelError(
@@ -241,48 +194,12 @@ def _catalogue(
         if source.format == "dota-results":
             source.parts = [dota_results.untiled(part, catalogue.has_stem) for part in source.parts]
     if len(catalogue):
-        return catalogue, False
+        return catalogue, True
     if images is None and any(source.format == "dota-results" for source in sources):
         if len(catalogue := best_catalogue(nearby_images(layout), sources, describe)):
-            return catalogue, False
+            return catalogue, True
     read_whole(layout, sources)
-    return stand_ins(sources, findings), True
-
-
-def _labelled_images(
-    layout: Layout,
-    gathered: Gathered,
-    catalogue: Catalogue,
-    side: str | None,
-    areas: Areas | None,
-    findings: Findings,
-) -> list[int]:
-    """The images on this side that have labels or are declared empty. The others are reported."""
-    if areas:
-        areas.require_overlap(
-            catalogue.infos(range(len(catalogue)) if gathered.by_place else gathered.covered)
-        )
-    dates = {info.date and info.date[:10] for info in catalogue.infos(gathered.covered)} if areas else set()
-    # A file for one image, or a COCO file, lists its images; those beside it are another file's.
-    speaks_for_all = not (layout.single and layout.files[0].format in ("coco", *reading.PER_IMAGE))
-    numbers = []
-    for number, image in enumerate(catalogue.images):
-        if side and side not in (
-            {gathered.sides.get(number)} - {None} or layout.sides_of_image(Path(image.location))
-        ):
-            continue
-        declared = layout.cowc or (
-            "nwpu" in findings.formats and not layout.single and nwpu.NEGATIVES.search(image.name)
-        )
-        if areas and gathered.by_place and number not in gathered.covered:
-            # Inside the area, no label means no object, but only on a day that was labelled.
-            info = catalogue.infos([number])[0]
-            declared = (info.date and info.date[:10]) in dates and not areas.on(info).is_empty
-        if number in gathered.covered or declared:
-            numbers.append(number)
-        elif speaks_for_all:
-            findings.left_out.append(image.name)
-    return numbers
+    return stand_ins(sources, findings), False
 
 
 def _refuse_empty(data: str | Path, catalogue: Catalogue, findings: Findings) -> NoReturn:
@@ -303,33 +220,21 @@ def _stated(info: SceneInfo, ref: ImageRef | None, gsd: float | None, findings: 
     return replace(info, gsd=gsd or info.gsd or (ref.gsd if ref else None))
 
 
-def _classified(parts: list[Labels], merges: Merges, findings: Findings) -> list[Labels]:
-    """Labels under their merged names. One without a class takes the only class, if there is only one."""
-    names = list(dict.fromkeys(name for part in parts for name in part.names))
-    merges.check(list(filter(None, names)), str(parts[0].source))
-    if unknown := merges.unknown(names):
-        findings.remark(f"--merge-classes names classes that it doesn't have: {some(unknown)}.")
-    merged = dict(zip(names, merges.apply(names), strict=True))
-    if merged.get("") == "":
-        others = set(merged.values()) - {""}
-        blank = [
-            int((part.classes == part.names.index("")).sum()) if "" in part.names else 0 for part in parts
-        ]
-        if len(others) > 1:
-            raise LabelError(
-                f"{parts[np.argmax(blank)].source} has {counted(max(blank), 'label')} with no class. "
-                "Fill those in, or give every label one class with --merge-classes NAME."
-            )
-        findings.mended["no class, so given the only one"] += sum(blank) if others else 0
-        merged[""] = others.pop() if others else DEFAULT_CLASS
-    # Where no format lists the classes, their order must not depend on which file came first.
-    order = merged.values() if len(parts) == 1 or parts[0].class_ids else sorted(merged.values())
-    return [part.renamed([merged[name] for name in part.names], order) for part in parts]
-
-
-def _check_kept(data: str | Path, objects: Objects, boxes: str | None, findings: Findings) -> None:
-    outside = findings.dropped["outside the images"]
-    if outside and not len(objects):
+def _objects(
+    data: str | Path,
+    gathered: Gathered,
+    catalogue: Catalogue,
+    numbers: list[int],
+    merges: Merges,
+    boxes: Kind | None,
+    findings: Findings,
+) -> list[Objects]:
+    """The sound objects of each of the images numbered."""
+    parts = classified([part[np.isin(part.image_of, numbers)] for part in gathered.parts], merges, findings)
+    sizes = np.zeros((len(catalogue), 2))
+    sizes[numbers] = [(info.width, info.height) for info in catalogue.infos(numbers)]
+    objects, image_of = mended(parts, sizes, boxes, findings)
+    if findings.dropped["outside the images"] and not len(objects):
         raise LabelError(
             f"Every label in {data} lies outside its image. Check that they are of these images."
         )
@@ -337,52 +242,4 @@ def _check_kept(data: str | Path, objects: Objects, boxes: str | None, findings:
         raise LabelError(
             f"{data} holds points, which have no size to make {boxes} boxes of. Leave out --boxes."
         )
-
-
-def _without_copies(objects: Objects, image_of: Array, findings: Findings) -> tuple[Objects, Array]:
-    """Tables and layers add up, so all.csv beside train.csv would count everything twice."""
-    rows = np.column_stack([image_of, objects.classes, objects.boxes.round(2) + 0.0])
-    firsts = np.sort(np.unique(rows.view(f"V{rows.shape[1] * 8}"), return_index=True)[1])
-    findings.dropped["a copy of another"] += len(rows) - len(firsts)
-    return objects[firsts], image_of[firsts]
-
-
-def _within(scenes: list[LabelledScene], areas: Areas, findings: Findings) -> list[LabelledScene]:
-    kept = []
-    for scene in scenes:
-        limited = replace(scene, complete=areas.on(scene.info))
-        objects = limited.within(scene.objects)
-        findings.dropped["outside the area of interest"] += len(scene.objects) - len(objects)
-        if not limited.complete.is_empty:
-            kept.append(replace(limited, objects=objects))
-    if not kept:
-        raise LabelError(f"The area of interest {areas.source} covers none of the labelled images. Check it.")
-    if len(kept) < len(scenes):
-        findings.remark(f"Left out {counted(len(scenes) - len(kept), 'image')} outside the area of interest.")
-    return kept
-
-
-def _in_terms_of(dataset: Dataset, labels: Labels, format_name: str, catalogue: Catalogue) -> Labels:
-    """Results with the ids, or the tiles, that they know things by turned into the dataset's names."""
-    if format_name == "dota-results":
-        return dota_results.untiled(labels, catalogue.has_stem)
-    by_id = {scene.id: scene.info.name for scene in dataset.scenes}
-    images = [ref._replace(name=ref.name or by_id.get(ref.id) or ref.id or "") for ref in labels.images]
-    labels = replace(labels, images=images)
-    if labels.class_ids or not all(name.isdigit() and name not in dataset.names for name in labels.names):
-        return labels
-    ids = dataset.class_ids or {str(n): name for n, name in enumerate(dataset.names, format_name != "yolo")}
-    if unknown := [name for name in labels.names if name not in ids]:
-        raise LabelError(
-            f"{labels.source} has the class id {unknown[0]}, and {dataset.source} has only {some(list(ids), 20)}. "
-            "Give detections with its ids, or with class names."
-        )
-    return labels.renamed([ids[name] for name in labels.names])
-
-
-def _matched(names: list[str], dataset: Dataset) -> list[str]:
-    """Detections with no class are of the only one. DOTA's files spell a name with hyphens."""
-    spelt = {one_word(name): name for name in dataset.names} | {name: name for name in dataset.names}
-    if len(dataset.names) == 1:
-        spelt = dict.fromkeys(["", DEFAULT_CLASS], dataset.names[0]) | spelt
-    return [spelt.get(name, name or DEFAULT_CLASS) for name in names]
+    return by_image(objects, image_of, numbers)

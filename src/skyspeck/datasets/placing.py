@@ -1,26 +1,21 @@
 """Bringing labels from fractions or map coordinates into the pixels of their images."""
 
-import re
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from skyspeck.core.errors import LabelError
 from skyspeck.core.geometry import Array
 from skyspeck.core.georeference import reproject
-from skyspeck.core.scene_info import SceneInfo
 from skyspeck.datasets.catalogue import Catalogue
+from skyspeck.datasets.dating import Scenes, check_dates, of_same_date
 from skyspeck.formats.features import LONLAT
-from skyspeck.formats.labels import Labels, encode, joined
+from skyspeck.formats.labels import Labels, joined
 
 # Two more ways to read coordinates, beside a CRS.
 _OWN_CRS, _PIXELS = "each image's own CRS", "pixels"
-_DAY = re.compile(r"(\d{4})(?:[-/.:]?(\d\d)(?:[-/.:]?(\d\d))?)?(?:$|[T _Z+])")
-
-Scenes = dict[int, SceneInfo]
 
 
 def placed(labels: Labels, catalogue: Catalogue, roaming: bool = True) -> Labels:
@@ -38,7 +33,7 @@ def placed(labels: Labels, catalogue: Catalogue, roaming: bool = True) -> Labels
         if len(result := _on_images(labels, catalogue, reading, roaming)):
             if labels.crs and reading != labels.crs:
                 result.remarks.append(
-                    f"{labels.source.name} says it is in {_crs_name(labels.crs)}, but its numbers can't be "
+                    f"{labels.source.name} says it is in {parsed_crs(labels).name}, but its numbers can't be "
                     f"degrees. They fit the images as {reading}, and are read so."
                 )
             return result
@@ -47,6 +42,19 @@ def placed(labels: Labels, catalogue: Catalogue, roaming: bool = True) -> Labels
 
 def fit_degrees(labels: Labels) -> bool:
     return not (np.abs(labels.corners) > [360, 90]).any()
+
+
+def parsed_crs(labels: Labels) -> Any:
+    """The labels' CRS as pyproj has it."""
+    from pyproj import CRS
+    from pyproj.exceptions import CRSError
+
+    try:
+        return CRS(labels.crs)
+    except CRSError as error:
+        raise LabelError(
+            f"{labels.source} states a CRS that is unknown: {str(labels.crs)[:80]}. Set it in a GIS."
+        ) from error
 
 
 def _scenes(labels: Labels, catalogue: Catalogue) -> Scenes:
@@ -71,17 +79,8 @@ def _table(values: dict[int, object]) -> Array:
 def _readings(labels: Labels) -> list[str]:
     """What the coordinates may be. A CRS is believed unless it is one of degrees and they can't be."""
     degrees = fit_degrees(labels)
-    if labels.crs is not None:
-        from pyproj import CRS
-        from pyproj.exceptions import CRSError
-
-        try:
-            if degrees or not CRS(labels.crs).is_geographic:
-                return [labels.crs]
-        except CRSError as error:
-            raise LabelError(
-                f"{labels.source} states a CRS that is unknown: {labels.crs[:80]}. Set it in a GIS."
-            ) from error
+    if labels.crs is not None and (not parsed_crs(labels).is_geographic or degrees):
+        return [labels.crs]
     sizes = np.ptp(labels.corners, axis=1).max(axis=1)
     reach = np.nanmedian(sizes) or np.nanmax(np.ptp(labels.corners[:, 0], axis=0))
     # Degrees fit on most images as pixels too, but then all is far smaller than one pixel.
@@ -120,11 +119,11 @@ def _by_place(labels: Labels, catalogue: Catalogue, reading: str) -> tuple[Label
     if not len(labels):
         return labels, 0
     scenes = _scenes(labels, catalogue)
-    rows, numbers = _of_same_date(labels, scenes, *_search(labels, scenes, reading, 0))
-    _check_dates(labels, scenes, rows, numbers)
+    rows, numbers = of_same_date(labels, scenes, *_search(labels, scenes, reading, 0))
+    check_dates(labels, scenes, rows, numbers)
     inside = _to_pixels(replace(labels[rows], image_of=numbers), scenes, reading)
     rest = labels[np.bincount(rows, minlength=len(labels)) == 0]
-    rows, numbers = _of_same_date(rest, scenes, *_search(rest, scenes, reading, 0.5))
+    rows, numbers = of_same_date(rest, scenes, *_search(rest, scenes, reading, 0.5))
     near = _to_pixels(replace(rest[rows], image_of=numbers), scenes, reading)
     touching = _touching(near, scenes)
     firsts = np.unique(rows[touching], return_index=True)[1]
@@ -196,66 +195,11 @@ def _touching(labels: Labels, scenes: Scenes) -> Array:
     return ((labels.corners.max(axis=1) >= -1e-3) & (labels.corners.min(axis=1) <= sides + 1e-3)).all(axis=1)
 
 
-def _day(text: str | None) -> str:
-    """A date as far as it is known, up to its day: '2024', '202405' or '20240517'. '' if it is not."""
-    found = _DAY.match(text or "")
-    return "".join(found.groups("")) if found else ""
-
-
-def _days(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> tuple[Array, Array]:
-    """The day of the label, and that of the image, in each pair."""
-    codes, texts = encode(labels.dates.tolist())
-    of_images = np.array(
-        [_day(scenes[n].date) if n in scenes else "" for n in range(max(scenes, default=0) + 1)]
-    )
-    return np.array([*map(_day, texts), ""])[codes][rows], of_images[numbers]
-
-
-def _of_same_date(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> tuple[Array, Array]:
-    own, images = _days(labels, scenes, rows, numbers)
-    same = np.char.startswith(own, images) | np.char.startswith(images, own)
-    if len(rows) and not same.any() and len(np.unique(rows)) == len(labels) > 1:
-        raise LabelError(
-            f"{labels.source} dates its labels {labels.dates[rows[0]]}, and {scenes[numbers[0]].name} under them "
-            f"is of {scenes[numbers[0]].date}. Give images of that date, or rename the date field."
-        )
-    return rows[same], numbers[same]
-
-
-def _check_dates(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> None:
-    """Refuse to put one day's objects on another day's image."""
-    own, images = _days(labels, scenes, rows, numbers)
-    order = np.lexsort([images, rows])
-    first, second = order[:-1], order[1:]
-    twice = rows[first] == rows[second]
-    clash = twice & ~np.char.startswith(images[second], images[first])
-    if clash.any():
-        one, other = (scenes[numbers[pairs[clash.argmax()]]] for pairs in (first, second))
-        raise LabelError(
-            f"{labels.source} lies over images of several dates, such as {one.name} ({one.date}) and "
-            f"{other.name} ({other.date}), and doesn't say which its labels were drawn on.\n"
-            "Fill in a field 'image', or 'date' as 2024-05-17, or give one date's images with --images."
-        )
-    dated = (images == "") & (own != "")
-    pairs = sorted(set(zip(numbers[dated].tolist(), own[dated].tolist(), strict=True)))
-    for (number, day), (following, other_day) in pairwise(pairs):
-        if number == following and not other_day.startswith(day):
-            raise LabelError(
-                f"{labels.source} has labels of several dates on {scenes[number].name}, whose own date is unknown.\n"
-                "Add a field 'image', put the date in the image's name, or rename the date field if it isn't that."
-            )
-    if (twice & (images[first] == "")).any():
-        labels.remarks.append(
-            f"Some labels in {labels.source.name} lie on several images of unknown date, and are put on each. "
-            "If those were taken at different times, add a field 'image'."
-        )
-
-
 def _refuse(labels: Labels, catalogue: Catalogue, readings: list[str]) -> NoReturn:
     """Say why no label lies on any image."""
     source, scenes = labels.source, _scenes(labels, catalogue)
     mapped = [info for info in scenes.values() if info.georeference]
-    info, said = (mapped or list(scenes.values()))[0], _crs_name(labels.crs) if labels.crs else None
+    info, said = (mapped or list(scenes.values()))[0], parsed_crs(labels).name if labels.crs else None
     span = _span(labels.corners)
     size = np.array([info.width, info.height])
     like_pixels = bool((np.abs(labels.corners) <= 1.1 * size).all(axis=(1, 2)).mean() > 0.5)
@@ -291,12 +235,6 @@ def _refuse(labels: Labels, catalogue: Catalogue, readings: list[str]) -> NoRetu
     else:
         cause = "It states no CRS. Set one in a GIS, or check that the labels are of these images."
     raise LabelError(f"{source} misses the imagery: {where}.\n{cause}")
-
-
-def _crs_name(crs: str) -> str:
-    from pyproj import CRS
-
-    return CRS(crs).name
 
 
 def _span(points: Array) -> str:

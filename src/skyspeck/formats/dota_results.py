@@ -20,10 +20,23 @@ from skyspeck.formats.labels import ImageRef, Labels, encode, encode_names, rela
 from skyspeck.formats.results import Results, fill, literal
 from skyspeck.formats.text import MAX_BYTES, Row, Table, is_number
 
-CLASSES = (
-    "plane baseball-diamond bridge ground-track-field small-vehicle large-vehicle ship tennis-court "
-    "basketball-court storage-tank soccer-ball-field roundabout harbor swimming-pool helicopter"
-).split()
+CLASSES = [
+    "plane",
+    "baseball-diamond",
+    "bridge",
+    "ground-track-field",
+    "small-vehicle",
+    "large-vehicle",
+    "ship",
+    "tennis-court",
+    "basketball-court",
+    "storage-tank",
+    "soccer-ball-field",
+    "roundabout",
+    "harbor",
+    "swimming-pool",
+    "helicopter",
+]
 FILE_NAME = re.compile(r"(?i)task[12]_(?=.)")
 
 _TILE = re.compile(r"(.+)__(\d+(?:\.\d+)?)__(\d+)___(\d+)")

@@ -10,10 +10,18 @@ from skyspeck.formats.labels import Labels, label_paths, ref_to, upright_corners
 from skyspeck.formats.results import Results, fill
 from skyspeck.formats.text import Table
 
-CLASSES = (
-    "airplane ship storage_tank baseball_diamond tennis_court basketball_court ground_track_field harbor "
-    "bridge vehicle"
-).split()
+CLASSES = [
+    "airplane",
+    "ship",
+    "storage_tank",
+    "baseball_diamond",
+    "tennis_court",
+    "basketball_court",
+    "ground_track_field",
+    "harbor",
+    "bridge",
+    "vehicle",
+]
 NEGATIVES = re.compile(r"(?i)negative[ _-]?image[ _-]?set")
 LINE = re.compile(r"(?m)^[ \t\"]*\([\d .,;\t-]+\)[ \t,;]*\([\d .,;\t-]+\)")
 

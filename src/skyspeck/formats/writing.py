@@ -20,7 +20,7 @@ class Format:
     Attributes:
         writer: The module in this package, and the function in it that takes a path and `Results`.
         suffixes: Those that name the format. One that is written as a folder has none.
-        holds: What it can hold beyond upright boxes and classes.
+        holds: What it can hold beyond classes, upright boxes and points, which are boxes of no size.
     """
 
     name: str
@@ -32,7 +32,7 @@ class Format:
         return feature in self.holds.split()
 
 
-_GIS = "oriented points outlines scores difficult crowd"
+_GIS = "oriented outlines scores difficult crowd"
 FORMATS = {
     entry.name: entry
     for entry in (
@@ -41,15 +41,15 @@ FORMATS = {
         Format("shapefile", "ogr.write_shapefile", (".shp",), _GIS),
         Format("flatgeobuf", "ogr.write_flatgeobuf", (".fgb",), _GIS),
         Format("geoparquet", "geoparquet.write", (".parquet", ".geoparquet"), _GIS),
-        Format("csv", "csv_table.write", (".csv",), "oriented points scores difficult crowd empty"),
+        Format("csv", "csv_table.write", (".csv",), "oriented scores difficult crowd empty"),
         Format("coco", "coco.write", (".json",), _GIS + " empty"),
-        Format("coco-results", "coco.write_results", (".json",), "oriented points outlines scores"),
-        Format("yolo", "yolo.write", (), "oriented points scores empty"),
-        Format("voc", "voc.write", (), "oriented points scores difficult empty"),
-        Format("dota", "dota.write", (), "oriented points difficult empty"),
-        Format("nwpu", "nwpu.write", (), "points empty"),
-        Format("dota-task1", "dota_results.write_task1", (".zip",), "oriented points scores"),
-        Format("dota-task2", "dota_results.write_task2", (".zip",), "points scores"),
+        Format("coco-results", "coco.write_results", (".json",), "oriented outlines scores"),
+        Format("yolo", "yolo.write", (), "oriented scores empty"),
+        Format("voc", "voc.write", (), "oriented scores difficult empty"),
+        Format("dota", "dota.write", (), "oriented difficult empty"),
+        Format("nwpu", "nwpu.write", (), "empty"),
+        Format("dota-task1", "dota_results.write_task1", (".zip",), "oriented scores"),
+        Format("dota-task2", "dota_results.write_task2", (".zip",), "scores"),
     )
 }
 _ALIASES = {"geopackage": "gpkg", "shp": "shapefile", "fgb": "flatgeobuf", "parquet": "geoparquet"}
@@ -96,25 +96,23 @@ def check_output(
 
 
 def write_objects(
-    path: str | Path,
-    results: Iterable[SceneObjects],
-    to: str | None = None,
-    overwrite: bool = False,
-    *,
-    scored: bool = True,
-) -> list[str]:
-    """Write detections, or labels if not `scored`. Notes, and returns, what the format could not hold."""
-    path = Path(path)
+    path: str | Path, results: Iterable[SceneObjects], to: str | None = None, overwrite: bool = False
+) -> None:
+    """Write detections, whole or not at all, and note what the format could not hold."""
     chosen = check_output(path, to, overwrite)
+    with atomic(Path(path), overwrite) as draft:
+        losses = write_draft(draft, results, chosen, scored=True)
+    for loss in losses:
+        note(loss)
+
+
+def write_draft(path: Path, results: Iterable[SceneObjects], chosen: Format, scored: bool) -> list[str]:
+    """Write detections, or labels if not `scored`, in place. Returns what the format could not hold."""
     module, function = chosen.writer.split(".")
     with gathered(results, scored) as whole:
         _check_scenes(path, chosen, whole.scenes)
-        with atomic(path, overwrite) as draft:
-            changes = getattr(import_module(f"skyspeck.formats.{module}"), function)(draft, whole)
-        losses = [*_losses(chosen, whole), *(changes or [])]
-    for loss in losses:
-        note(loss)
-    return losses
+        changes = getattr(import_module(f"skyspeck.formats.{module}"), function)(path, whole)
+        return [*_losses(chosen, whole), *(changes or [])]
 
 
 def _check_scenes(path: Path, chosen: Format, scenes: list[SceneInfo]) -> None:

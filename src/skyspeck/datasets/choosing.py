@@ -1,0 +1,98 @@
+"""Which label files are read, and which images become scenes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from skyspeck.core.errors import LabelError
+from skyspeck.core.notes import counted
+from skyspeck.datasets.areas import Areas
+from skyspeck.datasets.catalogue import Catalogue
+from skyspeck.datasets.dataset import LabelledScene
+from skyspeck.datasets.findings import Findings
+from skyspeck.datasets.gathering import Gathered
+from skyspeck.datasets.layout import LabelFile, Layout
+from skyspeck.datasets.sides import SIDES, absolute
+from skyspeck.formats import nwpu, reading
+
+
+def choose_side(layout: Layout, split: str | None, findings: Findings) -> str | None:
+    if split is None or split in layout.sides:
+        return split
+    if split == "val" and "test" in layout.sides:
+        findings.remark("It has no validation side, so its test side stands in.")
+        return "test"
+    has = ", ".join(side for side in SIDES if side in layout.sides) or "no split of its own"
+    raise LabelError(f"{layout.root} has no side '{split}': it has {has}. Name the labels of that side.")
+
+
+def wanted_files(
+    layout: Layout, side: str | None, layer: str | None, aoi: str | Path | None
+) -> list[LabelFile]:
+    files = layout.files
+    if aoi is not None and not layout.single:
+        files = [file for file in files if file.path != absolute(aoi)]
+    if side:
+        named = [file for file in files if layout.side_of_labels(file) == side]
+        files = named or [file for file in files if layout.side_of_labels(file) is None]
+    if layer is not None and not any(file.format == "gpkg" for file in files):
+        files = [
+            file for file in files if layer.casefold() in str(file.path.relative_to(layout.root)).casefold()
+        ]
+        if not files:
+            raise LabelError(f"{layout.root} has no label file with '{layer}' in its path. Check --layer.")
+    return files
+
+
+def sides_of(number: int, layout: Layout, gathered: Gathered, catalogue: Catalogue) -> set[str]:
+    """An image is on its label file's side or, if that has none, on its own."""
+    if side := gathered.sides.get(number):
+        return {side}
+    return set() if layout.single else layout.sides_of_image(absolute(catalogue.images[number].location))
+
+
+def labelled_images(
+    layout: Layout,
+    gathered: Gathered,
+    catalogue: Catalogue,
+    side: str | None,
+    areas: Areas | None,
+    findings: Findings,
+) -> list[int]:
+    """The images on this side that have labels or are declared empty. The others are reported."""
+    on_side = [
+        n for n in range(len(catalogue)) if not side or side in sides_of(n, layout, gathered, catalogue)
+    ]
+    rest = [number for number in on_side if number not in gathered.covered]
+    if areas:
+        areas.require_overlap(catalogue.infos(on_side if gathered.by_place else gathered.covered))
+    if layout.cowc:
+        empty = set(rest)
+    elif "nwpu" in findings.formats and not layout.single:
+        empty = {number for number in rest if nwpu.NEGATIVES.search(catalogue.images[number].name)}
+    elif areas and gathered.by_place:
+        # Inside the area, no label means no object, but only on a day that was labelled.
+        days = {(info.date or "")[:10] for info in catalogue.infos(gathered.covered)}
+        infos = zip(rest, catalogue.infos(rest), strict=True)
+        empty = {n for n, info in infos if (info.date or "")[:10] in days and not areas.on(info).is_empty}
+    else:
+        empty = set()
+    # A COCO file, or one for a single image, lists its own; the images beside it are another file's.
+    if not (layout.single and layout.files[0].format in ("coco", *reading.PER_IMAGE)):
+        findings.left_out += [catalogue.images[number].name for number in rest if number not in empty]
+    return [number for number in on_side if number in gathered.covered or number in empty]
+
+
+def within_areas(scenes: list[LabelledScene], areas: Areas, findings: Findings) -> list[LabelledScene]:
+    """The scenes that the areas reach, each with only the objects whose centres are inside."""
+    kept = []
+    for scene in scenes:
+        limited = replace(scene, complete=areas.on(scene.info))
+        objects = limited.within(scene.objects)
+        findings.dropped["outside the area of interest"] += len(scene.objects) - len(objects)
+        if not limited.complete.is_empty:
+            kept.append(replace(limited, objects=objects))
+    if not kept:
+        raise LabelError(f"The area of interest {areas.source} covers none of the labelled images. Check it.")
+    if len(kept) < len(scenes):
+        findings.remark(f"Left out {counted(len(scenes) - len(kept), 'image')} outside the area of interest.")
+    return kept
