@@ -76,6 +76,16 @@ def test_bands_are_adapted_where_one_reading_makes_sense(tmp_path):
     assert np.allclose(grey[..., 0], noise() @ [0.299, 0.587, 0.114], atol=0.51)
 
 
+def test_near_infrared_that_looks_like_alpha_is_read_by_a_model_that_takes_it(tmp_path):
+    snow = noise(bands=4)
+    snow[:, :60, 3], snow[:, 60:, 3] = 255, 0
+    bands = measured(noise(bands=4), snow, noise(bands=4))
+    assert bands.count == 4 and measured(snow, snow, noise(bands=4)) == Bands()
+    path = write_raster(tmp_path / "a.tif", snow)
+    for source in (snow, path, open_scene(path)):
+        assert np.array_equal(adapted(source, bands), snow)
+
+
 def test_other_bands_are_refused_with_both_sides_and_the_remedy():
     with pytest.raises(ImageError, match=r"has 8 bands but the model takes 3.*--bands 1,2,3"):
         adapted(noise(bands=8))

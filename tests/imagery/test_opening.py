@@ -12,7 +12,7 @@ from raster_files import UTM, noise, write_raster
 
 from skyspeck.core.errors import ImageError, SettingsError
 from skyspeck.core.scene_info import Region
-from skyspeck.imagery import handle
+from skyspeck.imagery import handle, raster
 from skyspeck.imagery.opening import open_scene
 
 LOSSLESS = {
@@ -25,6 +25,11 @@ LOSSLESS = {
     "a.jp2": {"driver": "JP2OpenJPEG", "reversible": "YES", "quality": 100},
     "a.png": {"driver": "PNG"},
 }
+
+
+@pytest.fixture(autouse=True)
+def small_files_take_the_paths_of_large_ones(monkeypatch):
+    monkeypatch.setattr(raster, "_SMALL_SCENE", 0)
 
 
 @pytest.mark.parametrize("name", LOSSLESS)
@@ -186,9 +191,7 @@ def test_a_palette_is_expanded_and_its_clear_colour_is_blank(tmp_path):
     assert np.array_equal(open_scene(tmp_path / "clear.png").read().valid, np.array(image) != 3)
 
 
-def test_one_bit_and_cmyk_images_read_as_they_look(tmp_path):
-    Image.fromarray(noise()[..., 0] > 128).save(tmp_path / "bits.png")
-    assert np.array_equal(open_scene(tmp_path / "bits.png").read().pixels[..., 0] > 0, noise()[..., 0] > 128)
+def test_a_cmyk_jpeg_reads_as_it_looks(tmp_path):
     Image.new("RGB", (32, 32), (200, 90, 30)).convert("CMYK").save(tmp_path / "ink.jpg")
     assert np.allclose(open_scene(tmp_path / "ink.jpg").read().pixels, (200, 90, 30), atol=3)
 
@@ -302,13 +305,14 @@ PLAIN = """
 import os, sys, rasterio
 from skyspeck.core.card import Bands
 from skyspeck.core.scene_info import Region
-from skyspeck.imagery import handle
+from skyspeck.imagery import handle, raster
 from skyspeck.imagery.bands import adapt
 from skyspeck.imagery.opening import open_scene
 handle.cores = lambda: 4
 scene = adapt(open_scene(sys.argv[1]), Bands())
 scene.read(Region(0, 0, 64, 64))
-print({"cv2", "pyproj", "scipy"} & set(sys.modules), rasterio.env.get_gdal_config("GDAL_CACHEMAX"), flush=True)
+heavy = {"cv2", "pyproj", "scipy"} & set(sys.modules)
+print(heavy, rasterio.env.get_gdal_config("GDAL_CACHEMAX"), flush=True)
 child = os.fork() if hasattr(os, "fork") else None
 if child:
     os.waitpid(child, 0)

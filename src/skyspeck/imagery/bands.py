@@ -27,13 +27,14 @@ def measure_bands(openers: Sequence[Callable[[], Scene]]) -> Bands:
 
     8-bit RGB keeps the scaling that pretrained encoders know. Anything else is measured.
     """
-    kinds = []
+    kinds, alphas = [], []
     for opener in openers:
         with opener() as scene:
             kinds.append((scene.info, scene.rgb))
+            alphas.append(scene.with_alpha() is not None)
     if not kinds:
         raise ImageError("There are no images to learn from. Check --images.")
-    count = _shared_count(kinds)
+    count = _shared_count(kinds, alphas)
     dtype = Counter(info.dtype for info, _ in kinds).most_common(1)[0][0]
     if (count, dtype) == (3, "uint8"):
         return Bands()
@@ -43,7 +44,8 @@ def measure_bands(openers: Sequence[Callable[[], Scene]]) -> Bands:
     for index in chosen:
         with typical[index]() as scene:
             most = min(500_000, 8_000_000 // count) // len(chosen)
-            samples.append(_pick(sample_pixels(scene, most), _picks_for(scene, count), count))
+            source = _with_enough_bands(scene, count)
+            samples.append(_pick(sample_pixels(source, most), _picks_for(source, count), count))
     sample = np.concatenate(samples).astype(np.float64)
     if not len(sample):
         raise ImageError(
@@ -59,10 +61,11 @@ def measure_bands(openers: Sequence[Callable[[], Scene]]) -> Bands:
     )
 
 
-def _shared_count(kinds: Sequence[tuple[SceneInfo, tuple[int, ...] | None]]) -> int:
+def _shared_count(kinds: Sequence[tuple[SceneInfo, tuple[int, ...] | None]], alphas: Sequence[bool]) -> int:
     """The scenes' number of bands, or three if they differ but each is grey or has red, green and blue."""
-    if len({info.bands for info, _ in kinds}) == 1:
-        return kinds[0][0].bands
+    usual = Counter(info.bands for info, _ in kinds).most_common(1)[0][0]
+    if all(info.bands <= usual <= info.bands + alpha for (info, _), alpha in zip(kinds, alphas, strict=True)):
+        return usual
     for info, rgb in kinds:
         if info.bands > 1 and rgb is None:
             other = next(other for other, _ in kinds if other.bands != info.bands)
@@ -73,6 +76,14 @@ def _shared_count(kinds: Sequence[tuple[SceneInfo, tuple[int, ...] | None]]) -> 
     return 3
 
 
+def _with_enough_bands(scene: Scene, count: int) -> Scene:
+    """A band that the model reads is never a mask: over water or snow, near-infrared looks like alpha."""
+    whole = scene.with_alpha() if scene.info.bands + 1 == count else None
+    if whole is not None:
+        note_once(scene.info.name, f"has what looks like alpha, which is read as the model's band {count}.")
+    return whole or scene
+
+
 def adapt(scene: Scene, bands: Bands) -> Scene:
     """The scene as a model takes it: `bands.count` bands of `bands.tile_dtype`, in the model's range.
 
@@ -80,6 +91,7 @@ def adapt(scene: Scene, bands: Bands) -> Scene:
     """
     if isinstance(scene, _Adapted) and scene.bands == bands:
         return scene
+    scene = _with_enough_bands(scene, bands.count)
     picks = _picks_for(scene, bands.count)
     stretch = _stretch_for(scene, picks, bands)
     name, count = scene.info.name, scene.info.bands
@@ -122,11 +134,10 @@ def _picks_for(scene: Scene, count: int) -> tuple[int, ...] | None:
     if scene.rgb and (count == 3 or (count, have) == (1, 3)):
         return scene.rgb
     example = ",".join(str(band + 1) for band in range(min(count, 8))) + (",…" if count > 8 else "")
-    remedy = (
-        "Say which to use" if have > count else "If the file has them all, even tagged as alpha, name them"
-    )
+    remedy = "Say which to use" if have > count else "Use imagery like its own, or name a band twice"
     raise ImageError(
-        f"{scene.info.name} has {counted(have, 'band')} but the model takes {count}. {remedy}, as in --bands {example}."
+        f"{scene.info.name} has {counted(have, 'band')} but the model takes {count}. "
+        f"{remedy}, as in --bands {example}."
     )
 
 

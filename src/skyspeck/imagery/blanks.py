@@ -24,8 +24,8 @@ def is_alpha(samples: Iterable[Array]) -> bool:
     """Whether a band is mostly opaque wherever it is not clear. Near-infrared is graded."""
     shown = opaque = 0
     for sample in samples:
-        shown += np.count_nonzero(sample)
-        opaque += np.count_nonzero((sample == 255) | (sample == 65535))
+        shown += int(np.count_nonzero(sample))
+        opaque += int(np.count_nonzero((sample == 255) | (sample == 65535)))
         if shown >= 30_000:
             break
     return opaque >= shown / 4
@@ -73,4 +73,6 @@ def _long_patches(white: Array, region: Region, info: SceneInfo) -> tuple[Array,
     edge_limit = min(LONGEST_ROOF_AT_EDGE, info.width, info.height)
     limits = np.where((at_border & is_edge).any(axis=1), edge_limit, LONGEST_ROOF)
     long = (extent * np.divide((width, height), size)).max(axis=1) >= limits
-    return np.append(False, long)[labels], bool((at_border & ~is_edge)[~long].any())
+    return np.append(False, long).take(np.asarray(labels, np.int32)), bool(
+        (at_border & ~is_edge)[~long].any()
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from skyspeck.core.errors import ImageError
 from skyspeck.core.geometry import Array, apply_affine
 from skyspeck.core.georeference import Georeference
-from skyspeck.core.scene_info import SceneInfo
+from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery.notices import note_once
 
 MOST_FIT_ERROR = 2.0  # pixels
@@ -133,6 +133,15 @@ def pixel_aspect(info: SceneInfo) -> float:
         return 1.0
     across, down = np.hypot(*_ground_steps(info.georeference, info.width, info.height).T)
     return float(across / down) if across > 0 and down > 0 else 1.0
+
+
+def cropped(info: SceneInfo, region: Region) -> SceneInfo:
+    """A part of a scene, as a scene of its own."""
+    place = info.georeference
+    if place is not None:
+        (a, b, _, d, e, _), (c, f) = place.transform, place.to_map(np.array(region[:2])).tolist()
+        place = Georeference((a, b, c, d, e, f), place.crs)
+    return replace(info, width=region.width, height=region.height, georeference=place)
 
 
 def rescaled(info: SceneInfo, width: int, height: int, step: tuple[float, float]) -> SceneInfo:

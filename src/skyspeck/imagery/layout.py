@@ -32,6 +32,7 @@ class Layout:
         palette: A row for each stored value: the window's bands, then alpha.
         masked: Whether the file has a mask band.
         nodata: The value that is blank in each of the window's bands.
+        chosen: Whether the user named the bands.
     """
 
     indexes: tuple[int, ...]
@@ -42,6 +43,7 @@ class Layout:
     masked: bool = False
     nodata: tuple[float, ...] | None = None
     palette: Array | None = None
+    chosen: bool = False
 
 
 def check_limits(dataset: Any, label: str) -> None:
@@ -63,8 +65,8 @@ def check_limits(dataset: Any, label: str) -> None:
     block = rows * columns * together * np.dtype(dataset.dtypes[0]).itemsize
     if block > MOST_BLOCK_BYTES:
         raise ImageError(
-            f"{label} is stored in blocks of {block / 2**30:,.1f} GiB; the limit is {MOST_BLOCK_BYTES >> 30} GiB. "
-            "Rewrite it with gdal_translate -co TILED=YES."
+            f"{label} is stored in blocks of {block / 2**30:,.1f} GiB; the limit is "
+            f"{MOST_BLOCK_BYTES >> 30} GiB. Rewrite it with gdal_translate -co TILED=YES."
         )
 
 
@@ -98,6 +100,7 @@ def plan_layout(dataset: Any, bands: Sequence[int] | None, label: str) -> Layout
         rgb=rgb,
         alpha=bool(alpha),
         masked=masked,
+        chosen=chosen is not None,
         # A mask says exactly what is blank, so it overrules nodata, as it does in GDAL.
         nodata=None if masked or None in nodata or np.isnan(nodata).all() else nodata,
     )

@@ -86,20 +86,30 @@ def _open_array(array: Array, name: str, bands: Sequence[int] | None, gsd: float
     array = np.ma.atleast_3d(array) if np.ma.isMaskedArray(array) else np.atleast_3d(array)
     if array.shape[2] > 4 and array.shape[0] < min(array.shape[1:]):
         array = array.transpose(1, 2, 0)
-    valid = ~np.ma.getmaskarray(array).all(axis=2) if np.ma.is_masked(array) else None
+    valid: Any = ~np.ma.getmaskarray(array).all(axis=2) if np.ma.is_masked(array) else None
     pixels = np.asarray(array, np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("="))
     height, width, count = pixels.shape
     if count > MOST_BANDS:
         raise ImageError(f"{name} has {count:,} bands; at most {MOST_BANDS} can be read. Pass fewer.")
     chosen = None if bands is None else checked_bands(bands, count, name)
+    scene = ArrayScene(pixels, SceneInfo(name, width, height, count, pixels.dtype.name, gsd=gsd), valid)
     may_be_alpha = count == 4 and pixels.dtype == np.uint8 and 4 not in (chosen or ())
     if may_be_alpha and is_alpha(pixels[slices(probe)][..., 3] for probe in alpha_probes(width, height)):
-        shown = pixels[..., 3] > 0
-        pixels, valid = pixels[..., :3], shown if valid is None else valid & shown
-    scene = ArrayScene(
-        pixels, SceneInfo(name, width, height, pixels.shape[2], pixels.dtype.name, gsd=gsd), valid
-    )
+        scene = _RgbaArray(scene)
     return scene if chosen is None else _View(scene, None, chosen, None)
+
+
+class _RgbaArray(ArrayScene):
+    """Three bands, masked by a fourth."""
+
+    def __init__(self, whole: ArrayScene) -> None:
+        shown = whole.pixels[..., 3] > 0
+        valid = shown if whole.valid is None else shown & whole.valid
+        super().__init__(whole.pixels[..., :3], replace(whole.info, bands=3), valid)
+        self._whole = whole
+
+    def with_alpha(self) -> Scene | None:
+        return self._whole
 
 
 class _View(DerivedScene):
@@ -118,6 +128,10 @@ class _View(DerivedScene):
     def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
         window = self.source.read(region, size)
         return Window(window.pixels.take(self._picks, axis=2), window.valid) if self._picks else window
+
+    def with_alpha(self) -> Scene | None:
+        whole = None if self._picks else self.source.with_alpha()
+        return whole and _View(whole, self.info.name, None, self.info.gsd)
 
     def close(self) -> None:
         """The source is its owner's to close."""

@@ -19,6 +19,7 @@ from skyspeck.imagery.layout import Layout
 from skyspeck.imagery.scene import Scene, Window, make_window
 from skyspeck.imagery.strips import Strips
 
+_SMALL_SCENE = 1 << 22
 _SEQUENTIAL = ("JPEG", "PNG", "WEBP")
 _HARMLESS_JPEG_WARNINGS = ("extraneous bytes", "Invalid SOS", "JFIF revision", "Adobe color transform")
 
@@ -31,6 +32,14 @@ class RasterScene(Scene):
         self._handle, self._layout = handle, layout
         self._strips: Strips | None = None
         self._process: int | None = None
+
+    def with_alpha(self) -> Scene | None:
+        layout = self._layout
+        if not layout.alpha or layout.palette is not None or layout.chosen:
+            return None
+        nodata = layout.nodata and (*layout.nodata, layout.nodata[-1])
+        layout = replace(layout, bands=layout.bands + 1, alpha=False, nodata=nodata)
+        return RasterScene(self._handle, layout, replace(self.info, bands=layout.bands))
 
     def close(self) -> None:
         self._handle.close()
@@ -96,14 +105,15 @@ class RasterScene(Scene):
                 return Strips(self._decode, stored, rows, sequential=True)
             if dataset.driver != "GTiff":
                 return None
-            if columns == dataset.width:
+            path, large = self._handle.path, stored.width * stored.height > _SMALL_SCENE
+            if large and path and not dataset.compression and _tiff_is_whole(dataset, path):
+                # Reopened so, it skips the block cache, but would not notice a file that ends early.
+                self._handle.configure(GTIFF_DIRECT_IO="YES")
+                self._handle.close()
+            elif columns == dataset.width:
                 # GDAL presents a file of one packed strip as many rows, with no offsets of their own.
                 single = dataset.get_tag_item("BLOCK_OFFSET_0_1", "TIFF", 1) is None
                 return Strips(self._decode, stored, rows, single and bool(dataset.compression))
-            if not dataset.compression and self._handle.path:
-                # Reopened so, tiles skip the block cache. On strips it would hide a file's early end.
-                self._handle.configure(GTIFF_DIRECT_IO="YES")
-                self._handle.close()
         return None
 
     def _stored_dtype(self, dataset: Any) -> str:
@@ -156,3 +166,21 @@ def _jpeg_is_whole(path: Path) -> bool:
     """Whether the marker that ends an image follows the last one that starts a scan."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
+
+
+def _tiff_is_whole(dataset: Any, path: Path) -> bool:
+    """Whether an unpacked TIFF is long enough for all its pixels, and holds its last block."""
+    rows, columns = dataset.block_shapes[0]
+    last = f"{(dataset.width - 1) // columns}_{(dataset.height - 1) // rows}"
+    items = (
+        ("BLOCK_OFFSET_0_0", 1),
+        (f"BLOCK_OFFSET_{last}", dataset.count),
+        (f"BLOCK_SIZE_{last}", dataset.count),
+    )
+    first, offset, length = (int(dataset.get_tag_item(item, "TIFF", band) or 0) for item, band in items)
+    pixels = dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+    return (
+        bool(first and offset)
+        and path.is_file()
+        and max(first + pixels, offset + length) <= path.stat().st_size
+    )

@@ -14,7 +14,7 @@ def cast(values: Array, dtype: DTypeLike) -> Array:
     """Floats as another type: rounded and clipped, if it holds whole numbers."""
     target = np.dtype(dtype)
     if target.kind != "f" and values.dtype != target:
-        limits = np.iinfo(target)
+        limits = np.iinfo(target.name)
         values = np.rint(values, dtype=np.float64 if target.itemsize > 2 else None)
         np.clip(values, limits.min, limits.max, out=values)
     return values.astype(target, order="C", copy=False)

@@ -54,6 +54,10 @@ class Scene:
             return _shrink_by_rows(self, region, size)
         return resample(self._read(region), size)
 
+    def with_alpha(self) -> "Scene | None":
+        """The same open image with its alpha band read as imagery, if one was taken for a mask."""
+        return None
+
     def close(self) -> None:
         """Release the file, if there is one."""
 
@@ -115,7 +119,7 @@ def make_window(pixels: Array, valid: Array | None) -> Window:
     """A window in which NaN and infinity are blank, and are overwritten with zero."""
     if pixels.dtype.kind == "f" and not (finite := np.isfinite(pixels)).all():
         pixels[~finite] = 0
-        valid = finite.all(axis=2) if valid is None else valid & finite.all(axis=2)
+        valid = np.logical_and(finite.all(axis=2), True if valid is None else valid)
     return Window(pixels, None if valid is None or valid.all() else valid)
 
 
