@@ -12,6 +12,7 @@ from skyspeck.core.errors import LabelError, SettingsError
 from skyspeck.core.scene_info import SceneInfo
 from skyspeck.datasets import likeness
 from skyspeck.datasets.grouping import Groups
+from skyspeck.datasets.loading import load_dataset
 from skyspeck.datasets.splitting import find_leaks, split_dataset
 
 
@@ -96,6 +97,17 @@ def test_blocks_stay_within_the_labelled_area():
     assert all(area.covers(side.scenes[0].complete) for side in split_dataset(dataset_of([scene])))
 
 
+def test_training_keeps_every_class_when_each_scene_has_its_own():
+    scenes = [
+        labelled(
+            placed(f"{k}.tif", 5000 * k, size=(900, 900)), squares(scattered(60 - k, 900, 900), classes=k)
+        )
+        for k in range(2)
+    ]
+    train, val = split_dataset(dataset_of(scenes))
+    assert min(train.objects.counts().values()) > 0 < len(val.objects)
+
+
 def test_one_scene_with_all_the_objects_is_cut_though_others_are_empty():
     full = labelled(placed("a.tif", size=(900, 900)), squares(scattered(60, 900, 900)))
     train, val = split_dataset(dataset_of([full, labelled(placed("b.tif", 5000), squares([]))]))
@@ -164,6 +176,11 @@ def test_leaks_name_the_images_and_the_cause():
         "DJI_0001.JPG (training) and DJI_0002.JPG (validation) are neighbouring frames.",
     ]
     assert find_leaks(dataset_of(train), dataset_of(clean)) == []
+
+
+def test_the_frames_of_real_films_fall_into_their_five_places(real_data):
+    scenes = load_dataset(real_data / "vehicles").scenes
+    assert [len(group) for group in Groups(scenes).members] == [41, 8, 12, 10, 10]
 
 
 def test_what_cannot_be_split_is_refused():

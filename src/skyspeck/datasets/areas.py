@@ -1,7 +1,7 @@
 """Areas of interest: polygons from a GIS file, or one box."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +16,11 @@ from skyspeck.core.georeference import Georeference, reproject
 from skyspeck.core.notes import counted, note
 from skyspeck.core.scene_info import SceneInfo
 from skyspeck.datasets.footprints import extent, rim, solid
+from skyspeck.formats.layers import Layer
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBERS = re.compile(rf"[\s(\[]*{_NUMBER}(?:[\s,;]+{_NUMBER})+[\s)\]]*")
-_NAME_FIELDS = ("name", "title", "label", "site", "zone", "aoi", "area_name", "id")
+_NAME_FIELDS = ("name", "title", "label", "site", "zone", "aoi")
 _LONLAT = "EPSG:4326"
 
 
@@ -81,7 +82,9 @@ class Areas:
         return shapely.total_bounds(self.shapes)
 
     def _on_plain_image(self, info: SceneInfo) -> dict[str, Any]:
-        if self.crs is not None:
+        # GeoJSON states no CRS for degrees, but no area drawn in pixels is smaller than one.
+        speck = _fit_degrees(self._bounds) and (self._bounds[2:] - self._bounds[:2]).max() < 1
+        if self.crs is not None or speck:
             raise SettingsError(
                 f"{info.name} has no georeference, so the map coordinates of {self.source} can't be placed "
                 "on it. Give --aoi in pixels, as xmin,ymin,xmax,ymax."
@@ -115,32 +118,60 @@ class Areas:
 def read_areas(path: str | Path, layer: str | None = None) -> Areas:
     """The polygons of a GIS file, or a box given as the text `xmin,ymin,xmax,ymax`.
 
-    Polygons that share a name make one area.
+    Polygons that share a name make one area. `FILE:LAYER` names a layer too.
     """
     if _NUMBERS.fullmatch(str(path)):
         return _read_box(str(path))
-    shapes, fields, crs = _read_file(Path(path), layer)
-    filled = shapely.get_dimensions(shapes) == 2
-    shapes = solid(shapely.force_2d(np.where(filled, shapes, shapely.Polygon())))
+    found = _read_layer(Path(path), layer)
+    filled = shapely.get_dimensions(found.shapes) == 2
+    shapes = solid(shapely.force_2d(np.where(filled, found.shapes, shapely.Polygon())))
     filled = shapely.area(shapes) > 0
     if not filled.any():
         raise LabelError(f"{path} holds no polygons, so it marks no area of interest. Draw one and save it.")
     if not filled.all():
         note(f"{path}: left out {counted(int((~filled).sum()), 'feature')} with no area.")
     members: dict[str, list[Any]] = {}
-    for name, shape in zip(
-        np.array(_names(fields, len(shapes)), object)[filled], shapes[filled], strict=True
-    ):
+    for name, shape in zip(np.array(_names(found), object)[filled], shapes[filled], strict=True):
         members.setdefault(name, []).append(shape)
     joined = [parts[0] if len(parts) == 1 else shapely.union_all(parts) for parts in members.values()]
+    crs = _true_crs(path, found.crs, shapely.total_bounds(shapes))
     return Areas(str(path), tuple(members), np.array(joined, dtype=object), crs)
 
 
-def _read_file(path: Path, layer: str | None) -> tuple[Array, Mapping[str, Array], str | None]:
-    from pyogrio.raw import read
+def _read_layer(path: Path, layer: str | None) -> Layer:
+    from skyspeck.formats.reading import read_layers
 
-    meta, _, shapes, columns = read(path, layer=layer)
-    return shapely.from_wkb(shapes), dict(zip(meta["fields"], columns, strict=True)), meta["crs"]
+    file, _, named = str(path).rpartition(":")
+    if file and not path.exists() and Path(file).is_file():
+        path, layer = Path(file), named
+    if not path.is_file():
+        raise SettingsError(
+            f"--aoi {path} is neither a file of polygons nor xmin,ymin,xmax,ymax. Check the path."
+        )
+    try:
+        return read_layers(path, layer)[0]
+    except LabelError as error:
+        # --layer picks the labels' layer, so it is no remedy here.
+        raise LabelError(str(error).replace("--layer", f"--aoi {path.name}:LAYER, with")) from error
+
+
+def _true_crs(path: str | Path, stated: str | None, bounds: Array) -> str | None:
+    """The stated CRS, unless it is one of degrees and the coordinates can't be."""
+    if stated is None:
+        return None
+    from pyproj import CRS
+    from pyproj.exceptions import CRSError
+
+    try:
+        crs = CRS.from_user_input(stated)
+    except CRSError as error:
+        raise LabelError(
+            f"{path} states an unknown CRS, {stated[:80]}. Export it again with a CRS."
+        ) from error
+    if crs.is_geographic and (np.abs(bounds) > [360, 91, 360, 91]).any():
+        note(f"{path} claims to be in degrees, and can't be. It is read in the imagery's own coordinates.")
+        return None
+    return stated
 
 
 def _read_box(text: str) -> Areas:
@@ -154,22 +185,23 @@ def _read_box(text: str) -> Areas:
     return Areas(text, ("area 1",), np.array([shapely.box(*numbers)]), None)
 
 
-def _names(fields: Mapping[str, Array], count: int) -> list[str]:
+def _names(layer: Layer) -> list[str]:
     """From the field most like a name, or else the first whose text tells all the polygons apart."""
-    texts = {key.lower(): [_text(value) for value in column] for key, column in fields.items()}
-    words = [key.lower() for key, column in fields.items() if column.dtype == object]
+    count = len(layer.shapes)
+    texts = {key.lower(): [_text(value) for value in column] for key, column in layer.columns.items()}
+    words = [key.lower() for key, column in layer.columns.items() if all(isinstance(v, str) for v in column)]
     keys = [
-        *(key for key in _NAME_FIELDS[:-1] if key in texts),
+        *_NAME_FIELDS,
         *(key for key in texts if "name" in key),
         *(key for key in words if count > 1 and len(set(texts[key])) == count),
-        *(key for key in _NAME_FIELDS[-1:] if key in texts),
+        "id",
     ]
-    column = next((texts[key] for key in keys if any(texts[key])), [""] * count)
+    column = next((texts[key] for key in keys if any(texts.get(key, ()))), [""] * count)
     return [name or f"area {number}" for number, name in enumerate(column, 1)]
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, float | np.floating):
+    if isinstance(value, float):
         return "" if np.isnan(value) else f"{value:.15g}"
     return "" if value is None else str(value).strip()
 

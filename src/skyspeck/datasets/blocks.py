@@ -25,6 +25,7 @@ class Blocks:
 
     Attributes:
         members: For each block, the objects clear of every cut, as indices into all the scenes' objects.
+        sizes: How many scenes each stands for.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Blocks:
         leaves = _cut(ground, boxes[:, :2], np.arange(len(boxes)), self.gap, _LEVELS)
         self._rectangles = shapely.box(*np.array([bounds for bounds, _ in leaves]).T)
         self.members: list[Array] = [members for _, members in leaves]
+        self.sizes = np.full(len(leaves), len(scenes) / len(leaves))
         self.description = f"blocks of ground, {self.gap:.0f} px clear of those for training"
 
     def sides(self, held_out: Array) -> tuple[list[LabelledScene], list[LabelledScene]]:
@@ -62,21 +64,29 @@ class Stretches:
     """Runs of successive images, for a film or a set of tiles whose places are unknown.
 
     Args:
+        patches: The lengths of the runs into which matching pixels join the scenes. One is cut only
+            if it holds most of them.
         beside: For each scene, the others that are known to share ground with it.
 
     Attributes:
         members: For each stretch, its objects, as indices into all the scenes' objects.
+        sizes: How many scenes each stands for.
     """
 
     description = (
         "a stretch of successive images, whose neighbours are left out, though some likeness may remain"
     )
 
-    def __init__(self, scenes: Sequence[LabelledScene], beside: Sequence[set[int]]) -> None:
+    def __init__(
+        self, scenes: Sequence[LabelledScene], patches: Sequence[int], beside: Sequence[set[int]]
+    ) -> None:
         self.scenes, self._beside = scenes, beside
-        self._stretch = np.arange(len(scenes)) * _STRETCHES // len(scenes)
+        sizes, starts = np.repeat(patches, patches), np.repeat(np.cumsum(patches) - patches, patches)
+        places = np.where(sizes > len(scenes) / 2, np.arange(len(scenes)), starts)
+        self._stretch = np.unique(places * _STRETCHES // len(scenes), return_inverse=True)[1]
         of_objects = np.repeat(self._stretch, [len(scene.objects) for scene in scenes])
-        self.members: list[Array] = [np.flatnonzero(of_objects == k) for k in range(_STRETCHES)]
+        self.members: list[Array] = [np.flatnonzero(of_objects == k) for k in np.unique(self._stretch)]
+        self.sizes = np.bincount(self._stretch)
 
     def sides(self, held_out: Array) -> tuple[list[LabelledScene], list[LabelledScene]]:
         """The scenes for training, less those next to one that is held out, and those held out."""

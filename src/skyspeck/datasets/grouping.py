@@ -31,7 +31,9 @@ class Groups:
 
     def __init__(self, scenes: Sequence[LabelledScene]) -> None:
         self._infos = [scene.info for scene in scenes]
-        known = neighbours.links(self._infos)
+        files = neighbours.bucketed((scene.location, i) for i, scene in enumerate(scenes) if scene.location)
+        known = [Link(file[0], i, neighbours.SAME_IMAGE, np.eye(2, 3)) for file in files for i in file[1:]]
+        known += neighbours.links(self._infos)
         self.links = [*known, *likeness.picture_links(scenes, known)]
         self.members = footprints.connected(len(scenes), self.links)
         self._touching: list[list[Link]] = [[] for _ in scenes]
@@ -42,6 +44,15 @@ class Groups:
     def beside(self, scene: int) -> set[int]:
         """The scenes that are linked directly to one."""
         return {end for link in self._touching[scene] for end in (link.first, link.second)} - {scene}
+
+    def patches(self, members: Sequence[int]) -> list[list[int]]:
+        """One group in order of time and name, with scenes whose pixels match brought together."""
+        ordered = sorted(
+            members, key=lambda i: (self._infos[i].date or "", neighbours.natural_order(self._infos[i]))
+        )
+        rank = {i: k for k, i in enumerate(ordered)}
+        matched = [(rank[i], rank[j]) for i, j, _, matrix in self.links if matrix is not None and i in rank]
+        return [[ordered[k] for k in patch] for patch in footprints.connected(len(ordered), matched)]
 
     def layout(self, members: Sequence[int]) -> Layout | None:
         """One group on one plane, or None if the place of any of its scenes is unknown."""

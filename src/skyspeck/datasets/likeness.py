@@ -15,11 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skyspeck.core.errors import ImageError
 from skyspeck.core.geometry import Array
 from skyspeck.core.machine import cores
 from skyspeck.core.notes import note
 from skyspeck.datasets import neighbours
 from skyspeck.datasets.dataset import LabelledScene
+from skyspeck.datasets.findings import some
 from skyspeck.datasets.footprints import connected
 from skyspeck.datasets.neighbours import Link
 
@@ -56,7 +58,12 @@ def picture_links(scenes: Sequence[LabelledScene], known: Sequence[Link]) -> lis
         return []
     side = min(_LARGEST_SIDE, math.sqrt(_PICTURE_PIXELS / len(chosen)))
     with ThreadPoolExecutor(min(cores(), 8)) as pool:
-        pictures = dict(zip(chosen, pool.map(lambda i: _picture(scenes[i], side), chosen), strict=True))
+        read = list(pool.map(lambda i: _picture(scenes[i], side), chosen))
+    pictures = {i: picture for i, picture in zip(chosen, read, strict=True) if picture is not None}
+    if unread := [scenes[i].info.name for i in chosen if i not in pictures]:
+        note(f"Could not read {some(unread)}, so only names tell what they overlap.")
+    if len(pictures) < 2:
+        return []
     found = list(_copies(pictures))
     tried = {(link.first, link.second) for link in found}
 
@@ -104,14 +111,17 @@ def _affordable(scenes: Sequence[LabelledScene], runs: Sequence[Sequence[int]]) 
     return chosen
 
 
-def _picture(scene: LabelledScene, side: float) -> _Picture:
+def _picture(scene: LabelledScene, side: float) -> _Picture | None:
     import cv2
 
     info = scene.info
     scale = min(1.0, side / math.sqrt(info.width * info.height))
     size = max(1, round(info.width * scale)), max(1, round(info.height * scale))
-    with scene.open() as source:
-        grey = np.nan_to_num(source.read(size=size).pixels[..., :3].astype(np.float32)).mean(axis=2)
+    try:
+        with scene.open() as source:
+            grey = np.nan_to_num(source.read(size=size).pixels[..., :3].astype(np.float32)).mean(axis=2)
+    except ImageError:
+        return None
     low, high = np.percentile(grey, [0.5, 99.5])
     pixels = (np.clip((grey - low) / max(high - low, 1e-12), 0, 1) * 255).astype(np.uint8)
     keypoints, descriptors = cv2.SIFT.create(int(side**2 / _PIXELS_PER_FEATURE)).detectAndCompute(
@@ -151,7 +161,7 @@ def _likely_pairs(pictures: dict[int, _Picture]) -> list[tuple[int, int]]:
     index = cv2.flann.Index(descriptors, {"algorithm": 1, "trees": 2})
     nearest, _ = index.knnSearch(descriptors, 4, params={"checks": 32})
     votes = np.zeros((len(sizes), len(sizes)), np.int32)
-    np.add.at(votes, (owners[:, None], owners[nearest]), 1)
+    np.add.at(votes, (owners[:, None], owners[nearest.astype(np.intp)]), 1)
     votes = votes + votes.T
     np.fill_diagonal(votes, 0)
     best = np.argsort(-votes, axis=1, kind="stable")[:, :_PARTNERS]

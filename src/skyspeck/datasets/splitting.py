@@ -1,5 +1,6 @@
 """Training and validation sides that share no ground."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,43 +23,53 @@ _MOST_MOVES = 100
 def split_dataset(dataset: Dataset, share: float = 0.2, seed: int = 0) -> tuple[Dataset, Dataset]:
     """Training and validation sets, the second with about `share` of each class.
 
-    Scenes that share ground stay together. A group that holds nearly all the objects is cut, with a
-    gap along the cut that neither side uses.
+    Scenes that share ground stay together. The largest group is cut if it holds nearly all the objects,
+    or if training would otherwise lack a class. A gap along the cut is used by neither side.
     """
     if not 0 < share < 1:
         raise SettingsError(f"The share to hold out for validation must lie between 0 and 1, not {share}.")
-    scenes = dataset.scenes
-    tallies = np.array([_class_counts(scene.objects) for scene in scenes]).reshape(
-        len(scenes), len(dataset.names)
-    )
+    tallies = np.array([_class_counts(scene.objects) for scene in dataset.scenes])
     if tallies.sum() < 2:
         raise _too_few(dataset)
-    groups = Groups(scenes)
-    whole = sorted(groups.members, key=lambda members: -tallies[members].sum())
-    parts: Blocks | Stretches | None = None
-    if tallies[whole[0]].sum() > (1 - min(share, 1 - share) / 4) * tallies.sum():
-        parts = _parts(scenes, groups, whole[0])
+    groups = Groups(dataset.scenes)
+    units = sorted(groups.members, key=lambda members: -tallies[members].sum())
+    train, val = _divide(dataset, tallies, units, None, share, seed)
+    how = f"whole scenes, of {counted(len(units), 'separate place')}"
+    lopsided = tallies[units[0]].sum() > (1 - min(share, 1 - share) / 4) * tallies.sum()
+    if lopsided or (tallies.any(axis=0) > (_class_counts(train.objects) > 0)).any():
+        parts = _parts(dataset.scenes, groups, units[0])
         if len(parts.members) > 1:
-            whole = whole[1:]
-        else:
-            parts = None
+            (train, val), how = _divide(dataset, tallies, units[1:], parts, share, seed), parts.description
+    if not (_class_counts(train.objects).any() and _class_counts(val.objects).any()):
+        raise _too_few(dataset)
+    _describe(train, val, how)
+    return train, val
+
+
+def _divide(
+    dataset: Dataset,
+    tallies: Array,
+    whole: list[list[int]],
+    parts: Blocks | Stretches | None,
+    share: float,
+    seed: int,
+) -> tuple[Dataset, Dataset]:
+    """Deal out whole groups of scenes, and the parts of one that was cut."""
     # One row for each unit that can be held out: its objects by class, then its scenes.
     units = [np.append(tallies[members].sum(axis=0), len(members)) for members in whole]
     if parts is not None:
         objects = replace(dataset, scenes=tuple(parts.scenes)).objects
-        size = len(parts.scenes) / len(parts.members)
-        units += [np.append(_class_counts(objects[rows]), size) for rows in parts.members]
+        units += [
+            np.append(_class_counts(objects[rows]), n)
+            for rows, n in zip(parts.members, parts.sizes, strict=True)
+        ]
     held = _choose(np.array(units, dtype=np.float64), share, np.random.default_rng(seed))
-    sides = []
     cut = parts.sides(held[len(whole) :]) if parts is not None else ([], [])
+    sides = []
     for chosen, pieces in zip((~held, held), cut, strict=True):
         indices = sorted(i for unit in np.flatnonzero(chosen[: len(whole)]) for i in whole[unit])
-        sides.append(replace(dataset, scenes=(*(scenes[i] for i in indices), *pieces)))
-    train, val = sides
-    if not (_class_counts(train.objects).any() and _class_counts(val.objects).any()):
-        raise _too_few(dataset)
-    _describe(train, val, len(groups.members), parts)
-    return train, val
+        sides.append(replace(dataset, scenes=(*(dataset.scenes[i] for i in indices), *pieces)))
+    return sides[0], sides[1]
 
 
 def find_leaks(train: Dataset, val: Dataset) -> list[str]:
@@ -106,11 +117,10 @@ def _parts(scenes: Sequence[LabelledScene], groups: Groups, members: list[int]) 
         return Blocks([scenes[i] for i in members], layout.placements, layout.error)
     if len(members) < _FEWEST_FOR_STRETCHES:
         return Blocks([scenes[i] for i in members], [np.eye(2, 3)] * len(members))
-    ordered = sorted(
-        members, key=lambda i: (scenes[i].info.date or "", neighbours.natural_order(scenes[i].info))
-    )
-    position = {i: k for k, i in enumerate(ordered)}
-    return Stretches([scenes[i] for i in ordered], [{position[j] for j in groups.beside(i)} for i in ordered])
+    patches = groups.patches(members)
+    position = {i: k for k, i in enumerate(itertools.chain(*patches))}
+    beside = [{position[j] for j in groups.beside(i)} for i in position]
+    return Stretches([scenes[i] for i in position], [len(patch) for patch in patches], beside)
 
 
 def _choose(units: Array, share: float, rng: np.random.Generator) -> Array:
@@ -140,6 +150,7 @@ def _cost(held: Array, share: float, divisible: Array) -> Array:
         1000 * ((objects < none) | (objects > every))
         + 10 * (classes > every).sum(axis=1)
         + 5 * (objects > max(0.5, share + 0.1))
+        + 1 * (scenes > max(0.5, share + 0.1))
         + 0.5 * ((classes < none) & divisible).sum(axis=1)
         + ((classes - share) ** 2).mean(axis=1)
         + 2 * (objects - share) ** 2
@@ -147,9 +158,8 @@ def _cost(held: Array, share: float, divisible: Array) -> Array:
     )
 
 
-def _describe(train: Dataset, val: Dataset, groups: int, parts: Blocks | Stretches | None) -> None:
+def _describe(train: Dataset, val: Dataset, how: str) -> None:
     taught, scored = train.objects.counts(), val.objects.counts()
-    how = f"whole scenes, of {counted(groups, 'separate place')}" if parts is None else parts.description
     note(f"Held out {counted(sum(scored.values()), 'object')} in {counted(len(val.scenes), 'image')}: {how}.")
     if unscored := [name for name in train.names if taught[name] and not scored[name]]:
         note(f"Validation has no {', '.join(unscored)}: they lie in too few places to be on both sides.")

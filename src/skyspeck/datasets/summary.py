@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.notes import counted
 from skyspeck.core.objects import Kind, Objects
 from skyspeck.datasets.dataset import Dataset
+from skyspeck.datasets.splitting import find_leaks
 
 # Longer sides in pixels: below the first, boxes are seldom drawn well; below the second, seldom found.
 _SMALL, _TINY = 8, 4
@@ -50,7 +51,8 @@ class Summary:
         gsd: Metres per pixel, over the images that state it.
         bands: How many images have each form, such as "3 × uint8".
         sides: Images and objects on each side of a split, where there is one.
-        notes: What was mended, dropped or assumed in reading.
+        mended: For each fault, the labels kept in spite of it. `dropped` counts those lost to one.
+        notes: All that was mended, dropped, missed or assumed in reading, as sentences.
         leaks: Ground that lies on both sides of the split. None where there is no split to check.
     """
 
@@ -71,6 +73,9 @@ class Summary:
     bands: dict[str, int]
     advice: tuple[str, ...]
     sides: dict[str, dict[str, int]] = field(default_factory=dict)
+    formats: tuple[str, ...] = ()
+    mended: dict[str, int] = field(default_factory=dict)
+    dropped: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     leaks: tuple[str, ...] | None = None
 
@@ -111,6 +116,7 @@ class Summary:
             for side, n in self.sides.items()
         ]
         return [
+            ("Format", ", ".join(self.formats)),
             ("Size", f"{_range(self.widths)} by {_range(self.heights)} px" if self.widths else ""),
             ("Bands", ", ".join(f"{form} in {counted(n, 'image')}" for form, n in self.bands.items())),
             ("Resolution", f"{_range(self.gsd)} m per pixel" if self.gsd else "not stated"),
@@ -167,8 +173,27 @@ def summarise(dataset: Dataset) -> Summary:
         pixels=_spread(lengths),
         gsd=_spread(gsds),
         bands=bands,
+        formats=tuple(dataset.findings.formats),
+        mended=dict(+dataset.findings.mended),
+        dropped=dict(+dataset.findings.dropped),
+        notes=tuple(dataset.findings.lines()),
         advice=(*_size_advice(by_class), *_count_advice(by_class), *_imagery_advice(gsds, bands)),
     )
+
+
+def with_split(summary: Summary, train: Dataset, val: Dataset) -> Summary:
+    """The summary with the size of each side, the leaks between them, and the classes that one lacks."""
+    taught, scored = Counter(train.objects.counts()), Counter(val.objects.counts())
+    sides = {
+        "train": {"images": len(train.scenes), "objects": taught.total()},
+        "val": {"images": len(val.scenes), "objects": scored.total()},
+    }
+    advice = list(summary.advice)
+    if untaught := [name for name in +scored if not taught[name]]:
+        advice.append(f"Only in validation, so never learnt: {', '.join(untaught)}.")
+    if few := [f"{name} ({scored[name]})" for name in +taught if scored[name] < _FEW_TO_SCORE]:
+        advice.append(f"Too few in validation to score well or fit a threshold to: {', '.join(few)}.")
+    return replace(summary, sides=sides, leaks=tuple(find_leaks(train, val)), advice=tuple(advice))
 
 
 def _lengths(objects: Objects) -> Array:
@@ -199,9 +224,7 @@ def _size_advice(classes: Sequence[ClassSummary]) -> list[str]:
                 f"Use {finer}, or score centres with --protocol points."
             )
         else:
-            advice.append(
-                f"{entry.name}: over a tenth of the objects are too small to box well, under {_SMALL} px."
-            )
+            advice.append(f"{entry.name}: over a tenth are too small to box well, under {_SMALL} px.")
     return advice
 
 
@@ -215,9 +238,7 @@ def _count_advice(classes: Sequence[ClassSummary]) -> list[str]:
     if rare := named(1, _FEW_TO_SCORE):
         advice.append(f"Too rare to learn or score well: {rare}. Label more, or use --merge-classes.")
     if few := named(_FEW_TO_SCORE, _FEW_TO_LEARN):
-        advice.append(
-            f"Holding out a fifth leaves under {_FEW_TO_SCORE} objects to score, so expect a wide error: {few}."
-        )
+        advice.append(f"Under {_FEW_TO_LEARN} objects, so expect scores with a wide error: {few}.")
     return advice
 
 

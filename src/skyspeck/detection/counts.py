@@ -72,8 +72,10 @@ class CountsTable:
     def see(self, scene: Scene) -> None:
         """Add the scene's valid ground, less what its acquisition has seen already."""
         i = self._numbers[scene.info.name]
-        info, parts = self._infos[i], self._parts(i)
+        if i in self._seen:
+            return
         self._seen.add(i)
+        info, parts = self._infos[i], self._parts(i)
         if not parts:
             return
         fresh = valid_ground(scene, shapely.total_bounds(list(parts.values())))

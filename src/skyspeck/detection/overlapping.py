@@ -20,7 +20,7 @@ _RADIUS = 6
 # The share of the smaller box that two sightings have in common, and their IoU if their classes differ.
 _SHARED, _NEAR_IDENTICAL = 0.5, 0.7
 # Two pieces that together outgrow every whole object of their class are neighbours parked along the edge.
-_MOST_GROWTH, _ENOUGH_TO_TELL = 1.5, 5
+_MOST_GROWTH, _ENOUGH_TO_TELL = 1.25, 5
 
 
 def count_once(results: Iterable[SceneObjects], infos: Sequence[SceneInfo]) -> Iterator[SceneObjects]:
@@ -151,10 +151,9 @@ def _near(scene: _Held, other: SceneInfo) -> Array:
 
 
 def _is_cut(objects: Objects, info: SceneInfo) -> Array:
-    bounds, margin = geometry.bounds(objects.boxes), _RADIUS if objects.kind == "points" else _EDGE
-    return ((bounds[:, :2] < margin) | (bounds[:, 2:] > np.subtract([info.width, info.height], margin))).any(
-        axis=1
-    )
+    left, top, right, bottom = geometry.bounds(objects.boxes).T
+    clearance = np.min([left, top, info.width - right, info.height - bottom], axis=0)
+    return clearance < (_RADIUS if objects.kind == "points" else _EDGE)
 
 
 def _merit(objects: Objects, info: SceneInfo, cut: Array) -> Array:
