@@ -24,7 +24,8 @@ def _coarse_scene(scene: LabelledScene, factor: float, preset: str, seed: int) -
     info, scale = degraded_info(scene.info, factor), float(1 / exact_factor(factor))
     complete = None if scene.complete is None else shapely.transform(scene.complete, lambda xy: xy * scale)
     opener = partial(_open_degraded, scene.open, factor, preset, seed)
-    return LabelledScene(info, _on_grid(scene.objects.moved(scale=scale), info), opener, complete)
+    objects = _on_grid(scene.objects.moved(scale=scale), info)
+    return replace(scene, info=info, objects=objects, open=opener, complete=complete, location=None)
 
 
 def _open_degraded(opener: Callable[[], Scene], factor: float, preset: str, seed: int) -> Scene:

@@ -13,6 +13,19 @@ from skyspeck.core.errors import ImageError
 from skyspeck.core.notes import counted, note
 
 IMAGE_SUFFIXES = (".tif", ".tiff", ".jp2", ".j2k", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".vrt")
+_SIDE_FILES = (
+    ".aux.xml",
+    ".ovr",
+    ".msk",
+    ".prj",
+    ".wld",
+    ".tfw",
+    ".jgw",
+    ".pgw",
+    ".j2w",
+    ".rpb",
+    "thumbs.db",
+)
 
 
 class ImageFile(NamedTuple):
@@ -50,6 +63,15 @@ def find_images(sources: Sequence[str | os.PathLike[str]]) -> list[ImageFile]:
     return _named_apart(list(found.values()))
 
 
+def is_only_imagery(source: str) -> bool:
+    """Whether a source is an image, a URL, a wildcard of images, or a folder with nothing to hold labels."""
+    if not Path(source).is_dir():
+        return is_url(source) or source.lower().endswith(IMAGE_SUFFIXES)
+    return all(
+        path.name.lower().endswith(IMAGE_SUFFIXES + _SIDE_FILES) for path in _walk(Path(source), ("",))
+    )
+
+
 def _images_of(source: str) -> list[ImageFile]:
     path = Path(source)
     if is_url(source) or path.is_file():
@@ -68,8 +90,8 @@ def _images_of(source: str) -> list[ImageFile]:
     return [ImageFile(file.relative_to(root).as_posix(), str(file)) for file in sorted(files)]
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    """The images in and below a folder, but for hidden ones, such as the `._` twins that macOS leaves."""
+def _walk(folder: Path, endings: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[Path]:
+    """Such files in and below a folder, but for hidden ones, such as the `._` twins that macOS leaves."""
 
     def refuse(error: OSError) -> None:
         raise ImageError(f"{error.filename} can't be listed: {error.strerror}.") from error
@@ -82,7 +104,7 @@ def _walk(folder: Path) -> Iterator[Path]:
                 seen.add(real)
                 folders.append(name)
         for name in files:
-            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."):
+            if name.lower().endswith(endings) and not name.startswith("."):
                 yield Path(parent, name)
 
 

@@ -56,10 +56,11 @@ def check_writable(path: Path, info: SceneInfo) -> str:
     return driver
 
 
-def pieces_of(scene: Scene, side: int = 1024) -> Iterator[tuple[Region, Window]]:
-    """All of a scene, as `write_scene` takes it."""
-    for region in grid(Region(0, 0, scene.info.width, scene.info.height), side, side):
-        yield region, scene.read(region)
+def pieces_of(scene: Scene, part: Region | None = None, side: int = 1024) -> Iterator[tuple[Region, Window]]:
+    """All of a scene, or a part of it counted from its own corner, as `write_scene` takes it."""
+    part = part or Region(0, 0, scene.info.width, scene.info.height)
+    for region in grid(part, side, side):
+        yield region._replace(x=region.x - part.x, y=region.y - part.y), scene.read(region)
 
 
 def write_scene(
@@ -68,7 +69,7 @@ def write_scene(
     """Write pieces that cover the scene, in bounded memory. The caller makes it atomic.
 
     Blank pixels go into a mask. A PNG or JPEG keeps its georeference in files beside it. `rgb` says
-    which bands are red, green and blue; by default, the first three of three or four.
+    which bands are red, green and blue; three bands are so by default.
     """
     driver = check_writable(path, info)
     bound_block_cache()
@@ -98,7 +99,7 @@ def _write_through_geotiff(
 def _write_geotiff(
     path: Path, info: SceneInfo, pieces: Iterable[tuple[Region, Window]], rgb: Any, compress: str = "deflate"
 ) -> None:
-    rgb = rgb or ((0, 1, 2) if info.bands in (3, 4) else None)
+    rgb = rgb or ((0, 1, 2) if info.bands == 3 else None)
     place = info.georeference
     profile = {
         "driver": "GTiff",
