@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from skyspeck.core import geometry
+from skyspeck.core.errors import ImageError
 from skyspeck.core.geometry import Array
+from skyspeck.core.notes import counted, note
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.imagery.bands import to_display
-from skyspeck.reports.pixels import fitted, jpeg_address, read_rgb
+from skyspeck.reports.pixels import BLANK, fitted, jpeg_address, read_rgb
 
 _LEAST_SIDE = 48
 _CONTEXT = 3.5
@@ -35,15 +37,24 @@ def around(box: Array, info: SceneInfo, least: float = 0) -> Region:
 
 
 def cut(dataset: Dataset, places: Sequence[Place], max_side: int) -> dict[Place, str]:
-    """The `data:` address of each place's picture. Each scene is opened once, and read from the top."""
-    pictures = {}
-    ordered = sorted(set(places), key=lambda place: (place.scene, place.region.y))
+    """The `data:` address of each place's picture, which is blank where the image can't be had.
+
+    Each scene is opened once, and read from the top.
+    """
+    pictures = dict.fromkeys(places, jpeg_address(np.full((1, 1, 3), BLANK, np.uint8)))
+    faults = []
+    ordered = sorted(pictures, key=lambda place: (place.scene, place.region.y))
     for number, group in groupby(ordered, key=lambda place: place.scene):
-        with dataset.scenes[number].open() as scene:
-            display = to_display(scene)
-            for place in group:
-                size = fitted(place.region.width, place.region.height, max_side)
-                pictures[place] = jpeg_address(read_rgb(display, place.region, size))
+        try:
+            with dataset.scenes[number].open() as scene:
+                display = to_display(scene)
+                for place in group:
+                    size = fitted(place.region.width, place.region.height, max_side)
+                    pictures[place] = jpeg_address(read_rgb(display, place.region, size))
+        except ImageError as error:
+            faults.append(error)
+    if faults:
+        note(f"The page shows only outlines for {counted(len(faults), 'image')}. {faults[0]}")
     return pictures
 
 

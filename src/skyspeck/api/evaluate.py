@@ -1,0 +1,261 @@
+"""The `evaluate` command."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from skyspeck.api.model import Model, load
+from skyspeck.core.errors import LabelError, OutputError, SettingsError
+from skyspeck.core.notes import note
+
+if TYPE_CHECKING:
+    from skyspeck.core.objects import Kind, Objects
+    from skyspeck.datasets.dataset import Dataset
+    from skyspeck.evaluation.protocols import Protocol
+    from skyspeck.evaluation.results import Evaluation, Result
+
+
+def evaluate(
+    data: str | Path,
+    *,
+    model: str | Path | Sequence[str | Path] | None = None,
+    detections: str | Path | Sequence[str | Path] | None = None,
+    protocol: str | None = None,
+    radius: float | None = None,
+    min_score: float | None = None,
+    scales: Sequence[float] | None = None,
+    preset: str = "optical",
+    seed: int = 0,
+    report: str | Path | None = None,
+    images: str | Path | None = None,
+    layer: str | None = None,
+    class_field: str | None = None,
+    merge_classes: Sequence[str] | None = None,
+    boxes: str | None = None,
+    aoi: str | Path | None = None,
+    bands: Sequence[int] | None = None,
+    gsd: float | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> "Evaluation":
+    """Score models, or any tool's detections, against labels.
+
+    Args:
+        data: A label file or a folder. Of a layout with its own split, the validation side is scored.
+        model: A folder written by `train`, one of its .onnx files, or `vehicles`. Repeat it to compare.
+        detections: A file or folder of detections, from any tool. Repeat it to compare.
+        protocol: coco, dota or points. By default it follows the labels: upright, oriented or points.
+        radius: For points, how many pixels from its label a detection may lie. By default, half the
+            labels' length or spacing.
+        min_score: The threshold for precision, recall and counts. By default a model's own, and none
+            for a file. AP always takes in every score.
+        scales: Also score on imagery this many times coarser, such as 1,2,4,8.
+        preset: How --scales degrades the imagery: optical, paper or clean.
+        seed: The seed of that degradation.
+        report: Also write an HTML page with curves and the worst mistakes.
+        images: The folder of images, when the labels don't make it plain.
+        layer: The layer to read, in a file with several.
+        class_field: The field that holds each label's class.
+        merge_classes: Rules such as vehicle=car,truck, or one name for all, for labels and detections alike.
+        boxes: Read the labels as upright or oriented boxes.
+        aoi: A file of polygons, or xmin,ymin,xmax,ymax. Only what it covers is scored.
+        bands: The bands to read, counted from 1.
+        gsd: The imagery's metres per pixel, for files that don't state it.
+        device: auto, cpu, cuda, cuda:N or mps.
+        overwrite: Replace a report that exists.
+    """
+    from skyspeck.datasets.loading import has_own_split, load_dataset, load_detections
+    from skyspeck.evaluation.results import Evaluation
+
+    model_paths, files = _several(model), _several(detections)
+    steps = sorted(set(scales or ()))
+    _check_settings(model_paths, files, min_score, steps, preset, seed)
+    if report is not None:
+        _check_report(Path(report), overwrite)
+    split = "val" if has_own_split(data) else None
+    dataset = load_dataset(
+        data,
+        images=images,
+        layer=layer,
+        class_field=class_field,
+        merge_classes=merge_classes,
+        aoi=aoi,
+        bands=bands,
+        gsd=gsd,
+        boxes=boxes,
+        split=split,
+    )
+    if not dataset.scenes:
+        raise LabelError(f"{data} has no labelled images to score.")
+    if split:
+        note(f"{data} has its own split: scoring its validation side.")
+
+    names = _short_names([*model_paths, *files])
+    models = [load(path, device) for path in model_paths]
+    classes = [_model_classes(each, name, dataset) for each, name in zip(models, names, strict=False)]
+    read = [load_detections(path, dataset) for path in files]
+    kinds = [*(each.card.kind for each in models), *(found[0].kind for found in read)]
+    rules = _protocol(dataset, protocol, radius, dict(zip(names, kinds, strict=True)))
+
+    results = [
+        _model_result(name, each, paired, dataset, rules, min_score, steps, preset, seed)
+        for name, each, paired in zip(names, models, classes, strict=False)
+    ]
+    results += [
+        _file_result(name, found, dataset, rules, min_score)
+        for name, found in zip(names[len(models) :], read, strict=True)
+    ]
+    evaluation = Evaluation(dataset, tuple(results))
+    if report is not None:
+        from skyspeck.reports.evaluation import write_evaluation_page
+
+        write_evaluation_page(report, evaluation, overwrite)
+    return evaluation
+
+
+def _several(paths: str | Path | Sequence[str | Path] | None) -> list[str | Path]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
+
+
+def _check_settings(
+    models: Sequence[object],
+    files: Sequence[object],
+    min_score: float | None,
+    scales: Sequence[float],
+    preset: str,
+    seed: int,
+) -> None:
+    from skyspeck.imagery.degradation import check_degradation
+
+    if not models and not files:
+        raise SettingsError(
+            "There is nothing to score. Give --model, or --detections with a file of results."
+        )
+    if scales and files:
+        raise SettingsError(
+            "--scales detects again on coarser imagery, which a file can't. Give only --model."
+        )
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise SettingsError(f"--min-score must be from 0 to 1, not {min_score}.")
+    for scale in scales:
+        check_degradation(scale, preset, seed)
+
+
+def _check_report(path: Path, overwrite: bool) -> None:
+    from skyspeck.core.atomic import check_free
+
+    # No input is an HTML file, so this also keeps --overwrite off the labels, images and detections.
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"{path} is not the name of a web page. End --report in .html.")
+    check_free(path, overwrite)
+
+
+def _short_names(paths: Sequence[str | Path]) -> list[str]:
+    """Each path's last part, or all of it where that is needed to tell them apart."""
+    names = [Path(path).absolute().name for path in paths]
+    names = [name if names.count(name) == 1 else str(path) for name, path in zip(names, paths, strict=True)]
+    return [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
+
+
+def _protocol(
+    dataset: "Dataset", name: str | None, radius: float | None, kinds: "dict[str, Kind]"
+) -> "Protocol":
+    """One set of rules for all results, so that they can be compared."""
+    from skyspeck.evaluation.pairs import pool
+    from skyspeck.evaluation.protocols import choose_protocol
+
+    truth = pool([scene.within(scene.objects) for scene in dataset.scenes], dataset.names)
+    rules = choose_protocol(name, radius, truth, "points" if "points" in kinds.values() else dataset.kind)
+    for source, kind in kinds.items():
+        if rules.name == "dota" and (dataset.kind, kind) == ("oriented", "upright"):
+            note(
+                f"{source} has upright boxes and the labels are turned. --boxes upright compares like with like."
+            )
+        elif rules.name != "points" and (dataset.kind, kind) == ("upright", "oriented"):
+            note(
+                f"{source} has turned boxes, scored by their bounds. If the labels have outlines, use --boxes oriented."
+            )
+    return rules
+
+
+def _model_classes(model: Model, name: str, dataset: "Dataset") -> dict[str, str]:
+    from skyspeck.datasets.classes import Merges
+    from skyspeck.evaluation.classes import pair_classes
+
+    merged = Merges(dataset.merges).apply(model.card.classes)
+    return pair_classes(dict(zip(model.card.classes, merged, strict=True)), dataset, name, complete=True)
+
+
+def _file_result(
+    name: str, found: "list[Objects]", dataset: "Dataset", rules: "Protocol", min_score: float | None
+) -> "Result":
+    from skyspeck.core.objects import Objects
+    from skyspeck.evaluation.classes import pair_classes, renamed
+    from skyspeck.evaluation.results import Result, score_dataset
+
+    present = {own: own for own, count in Objects.concatenate(found).counts().items() if count}
+    paired = pair_classes(present, dataset, name, complete=False)
+    thresholds = dict.fromkeys([*dataset.names, *paired.values()], min_score or 0.0)
+    return Result(
+        name, score_dataset(dataset, [renamed(each, paired) for each in found], rules, None, thresholds)
+    )
+
+
+def _model_result(
+    name: str,
+    model: Model,
+    paired: dict[str, str],
+    dataset: "Dataset",
+    rules: "Protocol",
+    min_score: float | None,
+    scales: Sequence[float],
+    preset: str,
+    seed: int,
+) -> "Result":
+    """Scale 1 is the imagery as it is. Every scale is scored in the original pixels, by the same labels."""
+    import numpy as np
+
+    from skyspeck.evaluation.classes import renamed, renamed_thresholds
+    from skyspeck.evaluation.results import Coarser, Result, score_dataset
+
+    own = {
+        each: model.card.threshold(each) if min_score is None else min_score for each in model.card.classes
+    }
+    scores = {}
+    for scale in sorted({1, *scales}):
+        if scale == 1:
+            found = _detect(model, dataset, name)
+        else:
+            found = _detect_coarser(model, dataset, scale, preset, seed, name)
+        found = [renamed(each, paired) for each in found]
+        scores[scale] = score_dataset(dataset, found, rules, None, renamed_thresholds(own, paired))
+    known = [scene.info.gsd for scene in dataset.scenes if scene.info.gsd]
+    gsd = float(np.median(known)) if len(known) == len(dataset.scenes) else None
+    return Result(name, scores[1], tuple(Coarser(k, gsd and gsd * k, scores[k]) for k in scales))
+
+
+def _detect(model: Model, dataset: "Dataset", label: str) -> "list[Objects]":
+    from skyspeck.core.progress import progress_bar
+    from skyspeck.detection.detector import LOWEST_SCORE, Job
+
+    jobs = [Job(scene.open, scene.complete) for scene in dataset.scenes]
+    with progress_bar(f"Detecting with {label}") as show:
+        results = model.detector.detect_each(jobs, LOWEST_SCORE, lambda done: show(done / len(jobs), ""))
+        return [result.objects for result in results]
+
+
+def _detect_coarser(
+    model: Model, dataset: "Dataset", scale: float, preset: str, seed: int, name: str
+) -> "list[Objects]":
+    """Detections on degraded scenes, in the pixels of the sharp ones."""
+    from skyspeck.datasets.coarsening import coarsened
+    from skyspeck.detection.detector import Detector
+    from skyspeck.imagery.degradation import exact_factor
+
+    # A card that expects the coarser imagery enlarges it to the usual size, whether or not it has a gsd.
+    factor, card = float(exact_factor(scale)), model.card
+    card = card.replace(gsd=card.gsd and card.gsd * factor, working_scale=card.working_scale * factor)
+    coarse = coarsened(dataset, scale, preset, seed)
+    found = _detect(Model(card, Detector(card, model.detector.runtime)), coarse, f"{name} at ×{scale:g}")
+    return [objects.moved(scale=factor) for objects in found]
