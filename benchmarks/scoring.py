@@ -72,9 +72,7 @@ def main() -> None:
             for key, value in row.items()
             if value
         )
-        print(
-            f"{name:17}{seconds:8.2f} s {slowest / seconds:7.1f}×   AP {table['all']['ap']:.6f}   largest gap {gap:.0e}"
-        )
+        print(f"{name:17}{seconds:8.2f} s {slowest / seconds:7.1f}×   largest difference {gap:.0e}")
 
 
 if __name__ == "__main__":

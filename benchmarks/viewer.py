@@ -83,9 +83,7 @@ def main() -> None:
                 shown, before = page.inner_text("#in-view"), cpu_seconds(browser)
                 rate = page.evaluate(PAN, FRAMES)
                 cost = 1000 * (cpu_seconds(browser) - before) / FRAMES
-                print(
-                    f"zoom ×{zoom:<3}{shown:>8} in view {cost:6.1f} CPU ms a frame {rate:5.0f} frames a second"
-                )
+                print(f"zoom ×{zoom:<3}{shown:>8} in view {cost:6.1f} CPU ms a frame {rate:5.0f} frames/s")
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ def test_several_results_are_shown_on_the_same_crops(browser, tmp_path, dataset,
     with visit(browser, tmp_path / "page.html", NARROW) as page:
         exhibit = page.locator("#misses .exhibit").first
         assert exhibit.locator(".panel-name").all_inner_texts() == ["Labels", "flawed", "perfect"]
-        assert [path.get_attribute("class") for path in exhibit.locator("path").all()] == [
+        assert [path.get_attribute("class") for path in exhibit.locator("path:not(.halo)").all()] == [
             "label",
             "miss",
             "hit",

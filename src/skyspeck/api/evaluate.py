@@ -170,12 +170,10 @@ def _protocol(
     for source, kind in kinds.items():
         if rules.name == "dota" and (dataset.kind, kind) == ("oriented", "upright"):
             note(
-                f"{source} has upright boxes and the labels are turned. --boxes upright compares like with like."
+                f"{source} has upright boxes, and the labels are turned. For like with like: --boxes upright."
             )
         elif rules.name != "points" and (dataset.kind, kind) == ("upright", "oriented"):
-            note(
-                f"{source} has turned boxes, scored by their bounds. If the labels have outlines, use --boxes oriented."
-            )
+            note(f"{source} has turned boxes, scored by their bounds. To use outlines: --boxes oriented.")
     return rules
 
 

@@ -29,14 +29,13 @@ def pair_classes(names: Mapping[str, str], dataset: Dataset, source: str, comple
     if not dataset.names:
         return dict(names)
     if names and not paired:
+        label, detected = dataset.names[0], next(iter(names))
         raise LabelError(
             f"{source} finds {_listed(list(names))}, but {dataset.source} labels {_listed(dataset.names)}. "
-            f"If they are the same things, join them: --merge-classes '{dataset.names[0]}={dataset.names[0]},{next(iter(names))}'."
+            f"If they are the same things, join them: --merge-classes '{label}={label},{detected}'."
         )
     if unjudged := [name for name in names if name not in paired]:
-        note(
-            f"{dataset.source} has no class for these of {source}, so they are not scored: {_listed(unjudged)}."
-        )
+        note(f"The labels lack these classes of {source}, so they are not scored: {_listed(unjudged)}.")
     unknown = [
         name for name, count in dataset.objects.counts().items() if count and name not in paired.values()
     ]

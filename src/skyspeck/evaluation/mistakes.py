@@ -7,13 +7,13 @@ import numpy as np
 
 from skyspeck.core.geometry import Array
 from skyspeck.evaluation.matching import UNMATCHED, match
-from skyspeck.evaluation.pairs import Pairs, nearness, upright_overlaps
+from skyspeck.evaluation.pairs import Pairs, Pool, nearness, upright_overlaps
 from skyspeck.evaluation.scoring import Scores
 
 # A detection that overlaps a label this much, or lies within so many radii of it, was aimed at it.
 _AIMED_OVERLAP = 0.1
 _AIMED_RADII = 2
-_FEW_FROM_A_SCENE = 3
+_FEW_OF_A_KIND = 3
 
 
 class Mistake(NamedTuple):
@@ -81,7 +81,7 @@ class Mistakes:
                 names[row],
                 self._why_missed(row, chance[row]),
             )
-            for row in _varied(rows, truth.scenes, limit)
+            for row in _varied(rows, truth)[:limit]
         ]
 
     def worst_false_alarms(self, limit: int) -> list[Mistake]:
@@ -92,7 +92,7 @@ class Mistakes:
         names = found.objects.class_names
         return [
             Mistake(int(found.scenes[row]), found.objects.boxes[row], names[row], self._why_false(row))
-            for row in _varied(rows, found.scenes, limit)
+            for row in _varied(rows, found)[:limit]
         ]
 
     def _why_missed(self, row: int, chance: float) -> str:
@@ -129,10 +129,12 @@ class Mistakes:
         return pairs._replace(found=rows[pairs.found])
 
 
-def _varied(rows: Array, scenes: Array, limit: int) -> list[int]:
-    """The first `limit` rows, taking only a few from one scene while others have any."""
-    order = np.argsort(scenes[rows], kind="stable")
-    ordered = scenes[rows][order]
-    place = np.empty(len(rows), np.int64)
-    place[order] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
-    return rows[np.argsort(place // _FEW_FROM_A_SCENE, kind="stable")[:limit]].tolist()
+def _varied(rows: Array, side: Pool) -> Array:
+    """The rows reordered so that only a few come from one scene, or one class, while others have any."""
+    for kinds in (side.scenes, side.objects.classes):
+        order = np.argsort(kinds[rows], kind="stable")
+        ordered = kinds[rows][order]
+        place = np.empty(len(rows), np.int64)
+        place[order] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
+        rows = rows[np.argsort(place // _FEW_OF_A_KIND, kind="stable")]
+    return rows

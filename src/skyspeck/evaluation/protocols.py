@@ -24,7 +24,7 @@ _LONE_POINT_RADIUS = 16.0
 
 @dataclass(frozen=True)
 class Protocol:
-    """One set of rules. `radius` is in pixels and belongs to points; `radius_source` says how it was chosen."""
+    """One set of rules. `radius` is for points, in pixels; `radius_source` says how it was chosen."""
 
     name: ProtocolName
     radius: float = 0.0
@@ -73,7 +73,7 @@ class Protocol:
 
 
 def choose_protocol(name: str | None, radius: float | None, truth: Pool, found_kind: Kind) -> Protocol:
-    """The named protocol, or else the one that fits the labels. A radius, or points on either side, means points."""
+    """The named protocol, or else the labels' own. A radius, or points on either side, means points."""
     pointlike = "points" in (truth.objects.kind, found_kind)
     if name is None:
         boxed = "dota" if truth.objects.kind == "oriented" else "coco"

@@ -115,6 +115,19 @@ def scale_table(result: "Result") -> Table:
     return Table(["Coarser by", *figures.values()], rows)
 
 
+def reach(result: "Result") -> str:
+    """At which of the scales tried the model has lost half of its accuracy."""
+    metric, whole = ap_name(result.scores), result.scores.ap50
+    for step in result.scales:
+        if step.scores.ap50 < whole / 2:
+            return f"{metric} has more than halved at {scale_name(step)}."
+    return (
+        f"{metric} keeps at least half of its value as far as {scale_name(result.scales[-1])}."
+        if whole
+        else ""
+    )
+
+
 def cautions(evaluation: "Evaluation") -> list[str]:
     """What a reader must know before trusting the figures."""
     first, rare = evaluation.results[0], evaluation.rare_classes
@@ -143,6 +156,6 @@ def plain_text(evaluation: "Evaluation") -> str:
         )
         parts += [f"{result.name}\n{figures}", class_table(result, evaluation)]
         parts += [size_table(scores)] if scores.by_size else []
-        parts += [scale_table(result)] if result.scales else []
+        parts += [f"{scale_table(result)}\n{reach(result)}".rstrip()] if result.scales else []
     parts += [comparison_table(evaluation)] if len(evaluation.results) > 1 else []
     return "\n\n".join(map(str, [*parts, *cautions(evaluation)]))

@@ -1,4 +1,4 @@
-"""Charts, laid out in percentages of their own width and height, so that text keeps its size on any screen."""
+"""Charts, laid out in percentages of their width and height, so that text keeps its size on any screen."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -53,12 +53,24 @@ def linear_axis(label: str, high: float, low: float = 0, whole: bool = False) ->
     return Axis(label, values[0], values[-1], {value: short(value) for value in values})
 
 
-def log_axis(label: str, low: float, high: float, base: int = 10) -> Axis:
-    first = math.floor(math.log(low, base) + 1e-9)
-    last = max(first + 1, math.ceil(math.log(high, base) - 1e-9))
-    values = [float(base) ** power for power in range(first, last + 1)]
-    ticks = values[:: math.ceil(len(values) / (_MOST_TICKS + 2))]
-    return Axis(label, values[0], values[-1], {value: short(value) for value in ticks}, logarithmic=True)
+def log_axis(label: str, low: float, high: float) -> Axis:
+    """An axis a little wider than its values, with ticks at powers of ten or, if those are few, between."""
+    low, high = low / 1.5, high * 1.5
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    steps = (1,) if high / low > 200 else (1, 2, 5)
+    values = [value for power in powers for step in steps if low <= (value := step * 10.0**power) <= high]
+    return Axis(label, low, high, _thinned(values), logarithmic=True)
+
+
+def doubling_axis(label: str, low: float, high: float) -> Axis:
+    """A logarithmic axis that ends on powers of two."""
+    first = math.floor(math.log2(low))
+    values = [2.0**power for power in range(first, max(first + 1, math.ceil(math.log2(high))) + 1)]
+    return Axis(label, values[0], values[-1], _thinned(values), logarithmic=True)
+
+
+def _thinned(values: list[float]) -> dict[float, str]:
+    return {value: short(value) for value in values[:: 1 + len(values) // (_MOST_TICKS + 3)]}
 
 
 def category_axis(label: str, names: Sequence[str]) -> Axis:

@@ -22,13 +22,14 @@ class Panel(NamedTuple):
 
 
 class Exhibit(NamedTuple):
-    """A mistake, the result that made it, and its crop as each result saw it."""
+    """A mistake, the result that made it, and its crop as each result saw it. `subject` outlines it."""
 
     mistake: Mistake
     by: str
     scene: str
     region: Region
     picture: str
+    subject: str
     panels: list[Panel]
 
 
@@ -46,7 +47,8 @@ def galleries(evaluation: Evaluation) -> tuple[list[Exhibit], list[Exhibit]]:
             labels = outlines(truth.objects.boxes[truth.scenes == place.scene], place.region)
             panels.insert(0, Panel("Labels", {"label": labels}))
         name = dataset.scenes[place.scene].info.name
-        return Exhibit(mistake, result.name, name, place.region, pictures[place], panels)
+        subject = outlines(mistake.box[None], place.region)
+        return Exhibit(mistake, result.name, name, place.region, pictures[place], subject, panels)
 
     return [exhibit(p, *case) for p, case in misses.items()], [
         exhibit(p, *case) for p, case in alarms.items()

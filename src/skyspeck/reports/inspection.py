@@ -13,12 +13,12 @@ from skyspeck.core.scene_info import Region
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.datasets.summary import Summary
 from skyspeck.evaluation.pairs import Pool, pool
-from skyspeck.reports.charts import Axis, Chart, histogram, linear_axis, log_axis
+from skyspeck.reports.charts import Axis, Chart, doubling_axis, histogram, linear_axis
 from skyspeck.reports.crops import Place, around, cut, outlines
 from skyspeck.reports.pages import render
 from skyspeck.reports.palette import colour
 
-_SCENES = 8
+_SCENES = 6
 _SCENE_SIDE = 560
 _LENGTHS_IN_A_SCENE = 36
 _EXAMPLES = 8
@@ -81,7 +81,7 @@ def _distributions(dataset: Dataset, labels: Pool) -> list[Chart]:
 
 
 def _log_histogram(title: str, label: str, values: Array) -> Chart:
-    axis = log_axis(label, max(values.min(), 1e-3), max(values.max(), 1e-3), base=2)
+    axis = doubling_axis(label, max(values.min(), 1e-3), max(values.max(), 1e-3))
     return histogram(title, axis, values, np.geomspace(axis.low, axis.high, 25), "objects", colour(0))
 
 

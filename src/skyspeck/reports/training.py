@@ -75,7 +75,7 @@ def _loss_chart(log: Log, steps: Axis) -> Chart | None:
     if not len(values):
         return None
     if values.min() >= 0 and values.max() > 0:
-        axis = log_axis("Loss", max(values[values > 0].min(), values.max() / 1e6), values.max(), base=10)
+        axis = log_axis("Logarithmic scale", max(values[values > 0].min(), values.max() / 1e6), values.max())
     else:
         axis = linear_axis("Loss", values.max(), values.min())
     chart = Chart("Loss", steps, axis)

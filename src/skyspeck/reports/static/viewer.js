@@ -145,4 +145,9 @@ document.addEventListener("keydown", (event) => {
   if (plain && event.key.toLowerCase() === "h") byId("outlines").click();
 });
 
+let lowest = 1;
+for (const { rows } of scenes) {
+  for (let at = SCORE; at < rows.length; at += ROW) lowest = Math.min(lowest, rows[at]);
+}
+byId("score").value = Math.floor(100 * lowest) / 100;
 showScene(0);
