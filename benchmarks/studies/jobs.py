@@ -59,7 +59,7 @@ def make_job(study: Study, run: Run, conditions: Conditions) -> Job:
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     arguments = {"data": conditions.data, "val": conditions.val, "recipe": conditions.recipe}
-    arguments |= {"arch": run.arch, "seed": run.seed, "set": changes, **conditions.budget}
+    arguments |= {"arch": run.arch, "boxes": "upright", "seed": run.seed, "set": changes, **conditions.budget}
     return Job(digest[:12], arguments, measure)
 
 
@@ -78,7 +78,7 @@ def read_result(job: Job, results: Path) -> dict[str, Any] | None:
 
 
 def run_jobs(jobs: dict[str, Job], results: Path, models: Path, device: str, at_once: int) -> list[str]:
-    """Train the jobs, keyed by label, and return the labels of those that failed. A failure stops no other."""
+    """Train every job, even after one fails. Jobs are keyed by label, and the failed labels come back."""
     models.mkdir(parents=True, exist_ok=True)
     folders = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
     environment = os.environ | {

@@ -44,6 +44,7 @@ def test_a_crop_that_the_strides_do_not_divide_is_refused():
 
 def test_eca_fixes_the_tile_at_the_crop():
     assert task_with(crop=320).describe()["tiling"].fixed == 320
+    assert task_with(crop=320, tile=1024).describe()["tiling"].fixed == 1024
     assert task_with(crop=320, eca=False).describe()["tiling"].fixed is None
 
 

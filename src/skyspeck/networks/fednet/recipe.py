@@ -6,13 +6,18 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from skyspeck.core.recipe import Recipe
 
+Side = Annotated[int, Field(ge=64, multiple_of=32)]
+
 
 class FednetRecipe(Recipe):
     """The paper's four switches, the readings that it leaves open, and the optimiser."""
 
     minutes: PositiveFloat = 20
     batch: PositiveInt = 4
-    crop: Annotated[int, Field(ge=64, multiple_of=32)] | None = None
+    crop: Side | None = None
+    """The side of a crop. Chosen from the objects' sizes if unset."""
+    tile: Side | None = None
+    """The side of a tile at detection, if not the crop's. Larger is quicker, but shifts ECA's means."""
     average: Annotated[float, Field(ge=0, lt=1)] = 0.995
 
     space_to_depth: bool = True

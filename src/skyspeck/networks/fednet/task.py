@@ -74,7 +74,7 @@ class FednetTask(Task[FednetRecipe]):
             note(f"Fitted anchors suit {after:.1%} of the objects, where the stock ones suit {before:.1%}.")
 
     def describe(self) -> dict[str, Any]:
-        tile = self.recipe.crop or _CROPS[1]
+        tile = self.recipe.tile or self.recipe.crop or _CROPS[1]
         # ECA averages over the whole tile, so another size would change every gate.
         fixed = tile if self.recipe.eca else None
         return {"tiling": Tiling(multiple=STRIDES[-1], preferred=tile, fixed=fixed)}
