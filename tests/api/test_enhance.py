@@ -72,7 +72,7 @@ def test_an_area_gives_the_same_pixels_in_the_same_place(model, tmp_path):
 def test_a_resolution_far_from_the_models_is_noted(model, tmp_path, caplog):
     save_scene(tmp_path / "in.tif")
     enhance(tmp_path / "in.tif", tmp_path / "out.tif", model=model, gsd=10)
-    assert "10 m pixels, but the model learnt its detail from 2 m" in caplog.text
+    assert "10 m pixels, but the model learnt on 2 m" in caplog.text
 
 
 def test_refusals_write_nothing_and_lose_nothing(model, tmp_path):

@@ -84,9 +84,7 @@ def enhance(
         info, given = enhanced_info(scene.info, card, part), scene.info.gsd
         check_writable(path, info)
         if given and card.gsd and not 1 / _FAR_OFF <= given / card.gsd <= _FAR_OFF:
-            note(
-                f"{info.name} has {given:.3g} m pixels, but the model learnt its detail from {card.gsd:.3g} m."
-            )
+            note(f"{info.name} has {given:.3g} m pixels, but the model learnt on {card.gsd:.3g} m.")
 
         def watched(pieces: "Iterator[tuple[Region, Window]]") -> "Iterator[tuple[Region, Window]]":
             done = 0

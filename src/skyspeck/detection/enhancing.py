@@ -14,7 +14,7 @@ from skyspeck.detection.runtime import Runtime
 from skyspeck.detection.streams import in_streams
 from skyspeck.detection.tiles import round_up
 from skyspeck.imagery.bands import adapt
-from skyspeck.imagery.ground import rescaled
+from skyspeck.imagery.ground import cropped, rescaled
 from skyspeck.imagery.resizing import cast
 from skyspeck.imagery.scene import Scene, Window, grid, padded, slices
 
@@ -42,11 +42,8 @@ def part_around(bounds: Sequence[float], info: SceneInfo, card: ModelCard) -> Re
 
 def enhanced_info(info: SceneInfo, card: ModelCard, part: Region | None = None) -> SceneInfo:
     """The ground of a scene, or of a part of it, on a finer grid and in the model's bands and type."""
-    factor, (x, y, width, height) = upscale_of(card, card.arch), part or (0, 0, info.width, info.height)
-    if place := info.georeference:
-        (a, b, _, d, e, _), (east, north) = place.transform, place.to_map(np.array([x, y])).tolist()
-        info = replace(info, georeference=replace(place, transform=(a, b, east, d, e, north)))
-    finer = rescaled(info, width * factor, height * factor, (1 / factor, 1 / factor))
+    factor, info = upscale_of(card, card.arch), cropped(info, part) if part else info
+    finer = rescaled(info, info.width * factor, info.height * factor, (1 / factor, 1 / factor))
     return replace(finer, bands=card.bands.count, dtype=card.bands.dtype)
 
 

@@ -69,7 +69,7 @@ class EfsodRecipe(Recipe):
 
     perceptual_loss: NonNegativeFloat = 0.02
     """The weight of the perceptual loss. 0 needs no perceptual network."""
-    adversarial_loss: NonNegativeFloat = 0.001
+    adversarial_loss: NonNegativeFloat = 0.0001
     """The weight of the adversarial loss. 0 trains no discriminator."""
     l1_loss: NonNegativeFloat = 0.01
     """The weight of the L1 pixel loss."""
@@ -137,6 +137,7 @@ PAPER: dict[str, Any] = {
     "perceptual": "vgg19.tv_in1k",
     "perceptual_stage": 5,
     "perceptual_loss": 1.0,
+    "adversarial_loss": 0.001,
     "detection_loss": 1.0,
     "warmup": 0.0,
     "match_light": False,

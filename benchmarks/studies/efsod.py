@@ -1,0 +1,140 @@
+"""The EFSOD paper's ablation, with the controls that it lacks.
+
+Every row is scored on coarse imagery, except the sharp control. That imagery is the validation set degraded
+as in training, unless SKYSPECK_COARSE_VAL names a copy of it that is already four times coarser.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+
+import cv2
+import numpy as np
+
+from skyspeck.api.model import load
+from skyspeck.core.card import ModelCard
+from skyspeck.core.errors import LabelError, SettingsError
+from skyspeck.core.geometry import Array
+from skyspeck.core.objects import Objects
+from skyspeck.core.scene_info import Region
+from skyspeck.datasets.coarsening import coarsened
+from skyspeck.datasets.dataset import Dataset, LabelledScene
+from skyspeck.datasets.loading import has_own_split, load_dataset
+from skyspeck.detection.enhancing import enhanced_pieces
+from skyspeck.detection.runtime import Runtime
+from skyspeck.evaluation.scoring import score
+from skyspeck.imagery.bands import adapt
+from skyspeck.imagery.fidelity import fit_light, psnr, ssim
+from skyspeck.imagery.resizing import cast
+from skyspeck.imagery.scene import slices
+from studies.study import Column, Run, Study, Trained
+
+COARSE_VAL = "SKYSPECK_COARSE_VAL"
+FACTOR = 4
+_SIZES = ("small", "medium", "large")
+
+
+def load_side(data: str | Path, side: str = "val") -> Dataset:
+    return load_dataset(data, split=side if has_own_split(data) else None, boxes="upright")
+
+
+def bicubic_image(scene: LabelledScene, card: ModelCard) -> Array:
+    with adapt(scene.open(), card.bands) as source:
+        pixels = source.read().pixels.astype(np.float32)
+    enlarged = cv2.resize(pixels, None, fx=FACTOR, fy=FACTOR, interpolation=cv2.INTER_CUBIC)
+    return cast(np.atleast_3d(enlarged), card.bands.dtype)
+
+
+def generated_image(scene: LabelledScene, card: ModelCard, runtime: Runtime) -> Array:
+    image = np.empty(
+        (FACTOR * scene.info.height, FACTOR * scene.info.width, card.bands.count), card.bands.dtype
+    )
+    with scene.open() as source:
+        for region, window in enhanced_pieces(source, card, runtime):
+            image[slices(region)] = window.pixels
+    return image
+
+
+def fidelity(
+    coarse: Dataset, sharp: Dataset, card: ModelCard, enlarge: Callable[[LabelledScene], Array]
+) -> dict[str, float]:
+    """Mean PSNR and SSIM of the enlarged scenes, each under the gain and offset that best fit its twin."""
+    twins = {PurePosixPath(scene.info.name).with_suffix(""): scene for scene in sharp.scenes}
+    peak, figures = max(card.bands.high) - min(card.bands.low), []
+    for scene in coarse.scenes:
+        twin, size = (
+            twins.get(PurePosixPath(scene.info.name).with_suffix("")),
+            (scene.info.width, scene.info.height),
+        )
+        if twin is None or (twin.info.width // FACTOR, twin.info.height // FACTOR) != size:
+            raise LabelError(
+                f"{sharp.source} has no twin of {scene.info.name} that is {FACTOR} times its size."
+            )
+        with adapt(twin.open(), card.bands) as source:
+            truth = source.read(Region(0, 0, FACTOR * size[0], FACTOR * size[1])).pixels
+        image = fit_light(enlarge(scene), truth)
+        figures.append((psnr(image, truth, peak), ssim(image, truth, peak)))
+    return dict(zip(("psnr", "ssim"), np.mean(figures, axis=0).tolist(), strict=True))
+
+
+def accuracy(truth: Sequence[Objects], found: Sequence[Objects], enlargement: int) -> dict[str, float]:
+    """Objects are sorted into sizes by their sharp pixels, so that each has one size in every row."""
+    truth, found = ([objects.moved(scale=enlargement) for objects in side] for side in (truth, found))
+    scores = score(truth, found, thresholds=score(truth, found).best_thresholds)
+    figures = {name: getattr(scores, name) for name in ("ap50", "ap", "precision", "recall")}
+    figures["ar"] = scores.accuracy_of(None).ar
+    for size in _SIZES:
+        figures |= {f"ap_{size}": scores.by_size[size].ap, f"ar_{size}": scores.by_size[size].ar}
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def measure(trained: Trained) -> dict[str, float]:
+    if trained.val is None:
+        raise SettingsError("The EFSOD study needs --val, as sharp as the training set.")
+    model, val = load(trained.folder, trained.device), load_side(trained.val)
+    card, scored = model.card, val
+    upsampler, degrades = card.recipe.get("upsampler"), card.recipe["coarsen"] > 1
+    if degrades:
+        given = os.environ.get(COARSE_VAL)
+        scored = load_side(given) if given else coarsened(val, FACTOR, card.recipe["preset"], 0)
+    truth = [scene.objects.with_names(card.classes) for scene in scored.scenes]
+    is_sharp = upsampler == "none" and not degrades
+    figures = accuracy(truth, model.detector.detect_dataset(scored), 1 if is_sharp else FACTOR)
+    if upsampler == "generator":
+        runtime = model.detector.runtime
+        figures |= fidelity(scored, val, card, lambda scene: generated_image(scene, card, runtime))
+    elif upsampler == "bicubic" and degrades:
+        figures |= fidelity(scored, val, card, lambda scene: bicubic_image(scene, card))
+    return figures
+
+
+BOTH = Run("Edges + fusion (EFSOD)", "efsod", {"edges": True, "fusion": "last"})
+
+STUDIES = (
+    Study(
+        "modules",
+        "Edge blocks and fusion, against bicubic enlargement",
+        (
+            Run("Bicubic", "efsod", {"upsampler": "bicubic"}),
+            Run("Bicubic, second seed", "efsod", {"upsampler": "bicubic"}, seed=1),
+            Run("Baseline (ESRGAN)", "efsod", {"edges": False, "fusion": "off"}),
+            Run("Edges", "efsod", {"edges": True, "fusion": "off"}),
+            Run("Fusion, last level", "efsod", {"edges": False, "fusion": "last"}),
+            Run("Fusion, every level", "efsod", {"edges": False, "fusion": "all"}),
+            BOTH,
+            Run("Sharp images", "efsod", {"upsampler": "none", "coarsen": 1, "crop": None}),
+        ),
+        columns=(
+            *(Column(f"AP {size}", f"ap_{size}") for size in _SIZES),
+            Column("AR", "ar"),
+            *(Column(f"AR {size}", f"ar_{size}") for size in _SIZES),
+            Column("PSNR (dB)", "psnr", 1, 2),
+            Column("SSIM", "ssim", 1, 3),
+        ),
+        measure=measure,
+        remark=(
+            "Sizes are COCO's, in sharp pixels. PSNR and SSIM follow a gain and offset fit to each image. "
+            "The sharp control's costs are for a sixteenth of the ground."
+        ),
+    ),
+)
