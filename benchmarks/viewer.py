@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/viewer.py [IMAGE] [-o page.html]
 
-The scene is IMAGE repeated to 32,000 px a side, or else random noise, which JPEG packs worst of all.
+The scene is IMAGE repeated to 32,000 px a side, or else coarse noise, which JPEG packs badly.
 Each frame's cost is the CPU time of all Chromium's processes, with no GPU.
 """
 

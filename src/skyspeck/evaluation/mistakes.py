@@ -62,7 +62,7 @@ class Mistakes:
         np.add.at(matrix, (np.append(labelled, nothing)[self._confused[self.false]], detected[self.false]), 1)
         unseen = self.missed.copy()
         unseen[self._confused[self._confused != UNMATCHED]] = False
-        np.add.at(matrix, (labelled[unseen], nothing), 1)
+        matrix[:, nothing] = np.bincount(labelled[unseen], minlength=nothing + 1)
         return matrix
 
     def worst_misses(self, limit: int) -> list[Mistake]:

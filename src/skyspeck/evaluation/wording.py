@@ -134,12 +134,12 @@ def cautions(evaluation: "Evaluation") -> list[str]:
     lines = []
     if rare:
         ranges = {name: first.intervals.classes[name].get("recall") for name in rare[:_RARE_CLASSES_NAMED]}
-        named = [f"{name} {span(interval)}%" for name, interval in ranges.items()]
+        named = [f"{name} ({span(interval)}%)" for name, interval in ranges.items()]
         more = f", and {len(rare) - len(named)} more" if len(rare) > len(named) else ""
         whose = f" of {first.name}" if len(evaluation.results) > 1 else ""
         lines.append(
             f"Classes with under {FEW_OBJECTS} objects have rough figures. "
-            f"The true recall{whose} may be anywhere in: {', '.join(named)}{more}."
+            f"The 95% ranges of recall{whose} are: {', '.join(named)}{more}."
         )
     if first.intervals.unit == "blocks":
         lines.append("With so few images, the ranges come from blocks of them. Other places may differ more.")

@@ -66,7 +66,7 @@ def outlines(boxes: Array, region: Region) -> str:
     pointlike = ~boxes[:, 2:4].any(axis=1)
     corners = np.round(geometry.corners(boxes[~pointlike]), 1).reshape(-1, 8).tolist()
     quads = ("M" + " ".join(map(str, row)) + "z" for row in corners)
-    r = round(max(region.width, region.height) / 45, 1)
+    r = round(max(region.width / 60, region.height / 60, 2.5), 1)
     rings = (
         f"M{x - r:.1f} {y:.1f}a{r} {r} 0 1 0 {2 * r} 0a{r} {r} 0 1 0 {-2 * r} 0"
         for x, y in boxes[pointlike, :2].tolist()

@@ -26,8 +26,8 @@ def draw(scene: Scene, objects: Objects, max_side: int = 2048) -> Array:
     """The scene as (height, width, 3) RGB bytes, shrunk to `max_side`, with an outline for each object."""
     width, height = fitted(scene.info.width, scene.info.height, max_side)
     picture = read_rgb(to_display(scene), None, (width, height))
-    _draw_legend(picture, objects)
     _draw_outlines(picture, objects.moved(scale=(width / scene.info.width, height / scene.info.height)))
+    _draw_legend(picture, objects)
     return picture
 
 
