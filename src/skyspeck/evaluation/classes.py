@@ -1,6 +1,7 @@
 """Which of the labels' classes each class of a model, or of a detections file, stands for."""
 
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def pair_classes(names: Mapping[str, str], dataset: Dataset, source: str, comple
     if not dataset.names:
         return dict(names)
     if names and not paired:
-        label, detected = dataset.names[0], next(iter(names))
+        detected = next(iter(names))
+        label = (get_close_matches(detected, dataset.names, 1, cutoff=0.5) or dataset.names)[0]
         raise LabelError(
             f"{source} finds {_listed(list(names))}, but {dataset.source} labels {_listed(dataset.names)}. "
             f"If they are the same things, join them: --merge-classes '{label}={label},{detected}'."
