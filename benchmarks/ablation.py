@@ -16,6 +16,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from studies.jobs import Conditions, Job, make_job, read_result, run_jobs
 from studies.study import Study, find_studies
@@ -72,12 +73,16 @@ def time_runs(jobs: Sequence[Job], output: Path) -> None:
     from studies.speed import measure_speeds  # A machine that only trains may lack OpenVINO.
 
     results = {job.name: read_result(job, output / "results") for job in jobs}
-    cards = {name: ModelCard.model_validate(result["card"]) for name, result in results.items() if result}
+    cards = {
+        name: ModelCard.from_json(json.dumps(result["card"]), name)
+        for name, result in results.items()
+        if result
+    }
     write_text(output / "speed.json", json.dumps(measure_speeds(cards), indent=1) + "\n", overwrite=True)
 
 
 def report(studies: Sequence[Study], conditions: Conditions, output: Path) -> str:
-    speed = {"processor": "the CPU that runs `--speed`", "ms_per_megapixel": {}}
+    speed: dict[str, Any] = {"processor": "the CPU that runs `--speed`", "ms_per_megapixel": {}}
     if (output / "speed.json").is_file():
         speed = json.loads((output / "speed.json").read_bytes())
     tables, devices = [], set()
@@ -87,7 +92,8 @@ def report(studies: Sequence[Study], conditions: Conditions, output: Path) -> st
             job = make_job(study, run, conditions)
             result = read_result(job, output / "results")
             rows.append(figures_of(result, speed["ms_per_megapixel"].get(job.name)) if result else {})
-            devices.add(result and result["card"]["training"].get("device"))
+            if result:
+                devices.add(result["card"]["training"].get("device"))
         tables.append(study_table(study, rows))
     ((unit, length),) = conditions.budget.items()
     settings = ", ".join([f"recipe {conditions.recipe or 'default'}", *conditions.changes])

@@ -58,7 +58,7 @@ def make_job(study: Study, run: Run, conditions: Conditions) -> Job:
         measure,
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    arguments = {"data": conditions.data, "val": conditions.val, "recipe": conditions.recipe}
+    arguments: dict[str, Any] = {"data": conditions.data, "val": conditions.val, "recipe": conditions.recipe}
     arguments |= {"arch": run.arch, "boxes": "upright", "seed": run.seed, "set": changes, **conditions.budget}
     return Job(digest[:12], arguments, measure)
 

@@ -20,7 +20,7 @@ def work(job: Job, device: str, folder: Path, result: Path) -> None:
     trained = Trained(folder, job.arguments["data"], job.arguments["val"], device)
     measured = pkgutil.resolve_name(job.measure)(trained) if job.measure else {}
     record = {
-        "card": read_card(folder).model_dump(mode="json"),
+        "card": read_card(folder).to_dict(),
         "measured": {name: float(value) for name, value in measured.items()},
     }
     write_text(result, json.dumps(record, indent=1) + "\n", overwrite=True)

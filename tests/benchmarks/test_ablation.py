@@ -63,7 +63,7 @@ def test_tables_come_from_results_alone_and_discount_the_spread(ablation, tmp_pa
             arch="yolov5s", classes=("a",), scores={"ap50": ap50, "ap": ap}, parameters=7_060_084
         )
         card = card.replace(training={"seconds": 90, "peak_memory_mb": 1234})
-        result = {"card": card.model_dump(mode="json"), "measured": {}}
+        result = {"card": card.to_dict(), "measured": {}}
         (tmp_path / "results" / f"{job.name}.json").write_text(json.dumps(result))
     speed = {"processor": "a CPU", "ms_per_megapixel": {jobs[0].name: 200, jobs[3].name: 250}}
     (tmp_path / "speed.json").write_text(json.dumps(speed))

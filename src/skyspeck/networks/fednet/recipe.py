@@ -45,9 +45,9 @@ class FednetRecipe(Recipe):
     """A factor on the objectness loss. Its published weight, (crop/640)², is too weak for small crops."""
     optimiser: Literal["adamw", "sgd"] = "adamw"
     """`sgd` is the paper's: Nesterov momentum, three epochs of warm-up, and a linear fall to 1%."""
-    learning_rate: PositiveFloat = 2e-3
+    lr: PositiveFloat = 2e-3
     """The highest learning rate."""
-    weight_decay: NonNegativeFloat = 0.05
+    decay: NonNegativeFloat = 0.05
     """Decay on the weights of convolutions and linear layers."""
 
 
@@ -71,6 +71,6 @@ PAPER: dict[str, Any] = {
     "match_all": False,
     "objectness_gain": 1.0,
     "optimiser": "sgd",
-    "learning_rate": 0.01,
-    "weight_decay": 5e-4,
+    "lr": 0.01,
+    "decay": 5e-4,
 }

@@ -84,10 +84,10 @@ class FednetTask(Task[FednetRecipe]):
         decayed = {id(layer.weight): layer.weight for layer in layers}
         others = [parameter for parameter in self.network.parameters() if id(parameter) not in decayed]
         groups = [
-            {"params": list(decayed.values()), "weight_decay": self.recipe.weight_decay},
+            {"params": list(decayed.values()), "weight_decay": self.recipe.decay},
             {"params": others, "weight_decay": 0.0},
         ]
-        rate = self.recipe.learning_rate
+        rate = self.recipe.lr
         optimiser: torch.optim.Optimizer
         if self.recipe.optimiser == "sgd":
             optimiser = torch.optim.SGD(groups, rate, momentum=_MOMENTUM, nesterov=True)
