@@ -28,12 +28,12 @@ def task_with(**settings):
     ],
 )
 def test_scale_and_crop_follow_the_objects(median, largest, scale, crop):
-    recipe = FednetTask.fit_recipe(FednetRecipe(), np.array([median] * 90 + [largest] * 10, dtype=float))
+    recipe = FednetTask.fit_recipe(FednetRecipe(), np.array([median] * 90 + [largest] * 10, dtype=float), 1)
     assert (recipe.working_scale, recipe.crop) == (scale, crop)
 
 
 def test_the_paper_recipe_keeps_its_sizes():
-    recipe = FednetTask.fit_recipe(FednetRecipe(**PAPER), np.array([5.0]))
+    recipe = FednetTask.fit_recipe(FednetRecipe(**PAPER), np.array([5.0]), 1)
     assert (recipe.working_scale, recipe.crop) == (0.625, 640)
 
 

@@ -49,7 +49,7 @@ class FednetTask(Task[FednetRecipe]):
         self.network = FednetNetwork(card.bands, len(card.classes), recipe)
 
     @classmethod
-    def fit_recipe(cls, recipe: FednetRecipe, lengths: Array) -> FednetRecipe:
+    def fit_recipe(cls, recipe: FednetRecipe, lengths: Array, classes: int) -> FednetRecipe:
         """Bring the median object to between two and six of the finest cells, by a power of two.
 
         The crop is also the tile at detection, where neighbours overlap by a large object. It is made
