@@ -1,6 +1,5 @@
 """The images that labels may be of, and which of them a name stands for."""
 
-import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,12 +10,15 @@ from skyspeck.core.machine import cores
 from skyspeck.core.scene_info import SceneInfo
 from skyspeck.datasets.findings import some
 from skyspeck.datasets.layout import IMAGE_FOLDER, LABEL_FOLDER
-from skyspeck.datasets.sides import absolute
+from skyspeck.datasets.sides import absolute, shared_start, side_in
 from skyspeck.formats import nwpu
 from skyspeck.formats.labels import ImageRef
 from skyspeck.imagery.finding import IMAGE_SUFFIXES, ImageFile, plain_path
 
 Parts = tuple[str, ...]
+
+# Each new thread opens PROJ's database again, which takes as long as reading a dozen headers.
+_WORTH_THREADS = 50
 
 
 class Catalogue:
@@ -41,18 +43,19 @@ class Catalogue:
 
     def infos(self, numbers: Iterable[int]) -> list[SceneInfo]:
         numbers = list(numbers)
-        if new := [number for number in dict.fromkeys(numbers) if number not in self._infos]:
+        new = {number: self.images[number] for number in numbers if number not in self._infos}
+        if len(new) < _WORTH_THREADS:
+            self._infos.update(zip(new, map(self._describe, new.values()), strict=True))
+        else:
             with ThreadPoolExecutor(cores()) as pool:
-                self._infos.update(
-                    zip(new, pool.map(self._describe, [self.images[n] for n in new]), strict=True)
-                )
+                self._infos.update(zip(new, pool.map(self._describe, new.values()), strict=True))
         return [self._infos[number] for number in numbers]
 
     def has_stem(self, ref: ImageRef) -> bool:
         return any(_stem(name) in self._by_stem for name in _parts(ref.name)[-1:])
 
-    def find(self, ref: ImageRef) -> int | None:
-        """The image whose path is most like the name. Suffixes and folders go stale, so the stem is enough."""
+    def find(self, ref: ImageRef, side: str | None = None) -> int | None:
+        """The image whose path is most like the name. Paths go stale, so the stem alone will do."""
         name = _parts(ref.name)
         candidates = self._by_stem.get(_stem(name[-1]), []) if name else []
         if not candidates:
@@ -65,6 +68,8 @@ class Catalogue:
         chosen = [number for number, score in likeness.items() if score == best]
         if not best[0] and not best[1]:
             return None
+        if len(chosen) > 1 and side:  # as instances_val2017.json is of val2017/
+            chosen = [number for number in chosen if side_in(self._parts[number][:-1]) == side] or chosen
         if len(chosen) > 1:
             raise LabelError(
                 f"The labels in {ref.folder} name {ref.name}, which could be "
@@ -74,11 +79,11 @@ class Catalogue:
         return chosen[0]
 
     def _likeness(self, number: int, name: Parts, beside: Parts, folder: Parts) -> tuple[int, ...]:
-        """Whether the name leads to the image; whether none of its folders is another image's; then the rest."""
+        """Whether the name leads to the image, whether it names no other image's folder, and so on."""
         parts = self._parts[number]
-        shared = len(os.path.commonprefix([parts[:-1], folder]))
+        shared = shared_start(parts[:-1], folder)
         named, own = {*folder[shared:], *name[:-1]}, set(parts[:-1])
-        ending = len(os.path.commonprefix([parts[-2::-1], name[-2::-1]]))
+        ending = shared_start(parts[-2::-1], name[-2::-1])
         return (
             parts[:-1] == beside[:-1] and name[-1] in (parts[-1], _stem(parts[-1])),
             not (named & self._folders) - own,

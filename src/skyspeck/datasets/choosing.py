@@ -45,7 +45,7 @@ def wanted_files(
 
 def sides_of(number: int, layout: Layout, gathered: Gathered, catalogue: Catalogue) -> set[str]:
     """An image is on its label file's side or, if that has none, on its own."""
-    if side := gathered.sides.get(number):
+    if number in gathered.owners and (side := gathered.owners[number].side):
         return {side}
     return set() if layout.single else layout.sides_of_image(absolute(catalogue.images[number].location))
 

@@ -22,7 +22,7 @@ class Merges:
             members = [name.strip() for name in sources.split(",") if name.strip()]
             if not target or (equals and not members) or (not equals and ("," in target or self._rest)):
                 raise SettingsError(
-                    f"--merge-classes {rule} makes no sense. Write vehicle=car,truck, or one name for all classes."
+                    f"--merge-classes {rule} makes no sense. Write vehicle=car,truck, or one name for all."
                 )
             self._rest = self._rest if equals else target
             for name in members:
@@ -61,16 +61,14 @@ class Merges:
 
 def classified(parts: list[Labels], merges: Merges, findings: Findings) -> list[Labels]:
     """Labels under their merged names. One without a class takes the only class, if there is only one."""
-    names = list(dict.fromkeys(name for part in parts for name in part.names))
+    blank = [int((np.array(part.names, object)[part.classes] == "").sum()) for part in parts]
+    names = list(dict.fromkeys(name for part in parts for name in part.names if name or any(blank)))
     merges.check(list(filter(None, names)), str(parts[0].source))
     if unknown := merges.unknown(names):
         findings.remark(f"--merge-classes names classes that it doesn't have: {some(unknown)}.")
     merged = dict(zip(names, merges.apply(names), strict=True))
     if merged.get("") == "":
         others = set(merged.values()) - {""}
-        blank = [
-            int((part.classes == part.names.index("")).sum()) if "" in part.names else 0 for part in parts
-        ]
         if len(others) > 1:
             raise LabelError(
                 f"{parts[np.argmax(blank)].source} has {counted(max(blank), 'label')} with no class. "
@@ -79,5 +77,6 @@ def classified(parts: list[Labels], merges: Merges, findings: Findings) -> list[
         findings.mended["no class, so given the only one"] += sum(blank) if others else 0
         merged[""] = others.pop() if others else DEFAULT_CLASS
     # Where no format lists the classes, their order must not depend on which file came first.
-    order = merged.values() if len(parts) == 1 or parts[0].class_ids else sorted(merged.values())
-    return [part.renamed([merged[name] for name in part.names], order) for part in parts]
+    order = merged.values() if len(parts) == 1 or parts[0].class_ids else sorted(set(merged.values()))
+    unused = next(iter(order), DEFAULT_CLASS)
+    return [part.renamed([merged.get(name, unused) for name in part.names], order) for part in parts]

@@ -23,7 +23,7 @@ def of_same_date(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) ->
     same = np.char.startswith(own, images) | np.char.startswith(images, own)
     if len(rows) and not same.any() and len(np.unique(rows)) == len(labels) > 1:
         raise LabelError(
-            f"{labels.source} dates its labels {labels.dates[rows[0]]}, and {scenes[numbers[0]].name} under them "
+            f"{labels.source} dates its labels {labels.dates[rows[0]]}, and {scenes[numbers[0]].name} "
             f"is of {scenes[numbers[0]].date}. Give images of that date, or rename the date field."
         )
     return rows[same], numbers[same]
@@ -48,13 +48,13 @@ def check_dates(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> 
     for (number, day), (following, other_day) in pairwise(pairs):
         if number == following and not other_day.startswith(day):
             raise LabelError(
-                f"{labels.source} has labels of several dates on {scenes[number].name}, whose own date is unknown.\n"
-                "Add a field 'image', put the date in the image's name, or rename the date field if it isn't that."
+                f"{labels.source} has labels of several dates on {scenes[number].name}, which has none.\n"
+                "Add a field 'image', put the date in the image's name, or rename the date field."
             )
     if (twice & (images[first] == "")).any():
         labels.remarks.append(
-            f"Some labels in {labels.source.name} lie on several images of unknown date, and are put on each. "
-            "If those were taken at different times, add a field 'image'."
+            f"Some labels in {labels.source.name} lie on several images of unknown date, and are put "
+            "on each. If those were taken at different times, add a field 'image'."
         )
 
 

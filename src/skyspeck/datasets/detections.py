@@ -23,8 +23,8 @@ def in_terms_of(dataset: Dataset, labels: Labels, format_name: str, catalogue: C
     ids = dataset.class_ids or {str(n): name for n, name in enumerate(dataset.names, format_name != "yolo")}
     if unknown := [name for name in labels.names if name not in ids]:
         raise LabelError(
-            f"{labels.source} has the class id {unknown[0]}, and {dataset.source} has only {some(list(ids), 20)}. "
-            "Give detections with its ids, or with class names."
+            f"{labels.source} has the class id {unknown[0]}, and {dataset.source} has only "
+            f"{some(list(ids), 20)}. Give detections with its ids, or with class names."
         )
     return labels.renamed([ids[name] for name in labels.names])
 

@@ -14,6 +14,7 @@ from skyspeck.datasets.catalogue import Catalogue
 from skyspeck.datasets.findings import Findings, some
 from skyspeck.datasets.layout import LabelFile, Layout
 from skyspeck.datasets.placing import placed
+from skyspeck.datasets.sides import side_in
 from skyspeck.formats import reading
 from skyspeck.formats.labels import ImageRef, Labels, joined, ref_to
 from skyspeck.imagery.finding import ImageFile
@@ -29,6 +30,16 @@ class Source:
     parts: list[Labels] = field(default_factory=list)
 
     @property
+    def scored(self) -> bool:
+        return any(part.scored for part in self.parts)
+
+    def adds_to(self, other: "Source") -> bool:
+        """Layers and tables of one format add up, as when each class has its own. Other sets are complete."""
+        return self is other or (
+            self.format == other.format and self.format not in ("coco", *reading.PER_IMAGE)
+        )
+
+    @property
     def refs(self) -> list[ImageRef]:
         """The images that it names."""
         if self.format in reading.PER_IMAGE and not self.parts:
@@ -42,20 +53,20 @@ class Gathered:
 
     Attributes:
         covered: Each image that is labelled or declared empty, with what its labels say of it.
-        sides: The side of the split that each image's label file is on.
+        owners: The set that each image's labels come from.
         by_place: Whether some labels found their images by place alone.
     """
 
     parts: list[Labels] = field(default_factory=list)
     covered: dict[int, ImageRef | None] = field(default_factory=dict)
-    sides: dict[int, str | None] = field(default_factory=dict)
+    owners: dict[int, Source] = field(default_factory=dict)
     by_place: bool = False
 
 
 def sources_in(
     layout: Layout, files: Sequence[LabelFile], layer: str | None, class_field: str | None
 ) -> list[Source]:
-    """The files in sets. Those that name their images inside are read now, and the rest once they are wanted."""
+    """The files in sets. Those that name their images inside are read now, the rest when wanted."""
     groups: dict[tuple[object, ...], Source] = {}
     for file in files:
         by_folder = file.format in (*reading.PER_IMAGE, "dota-results") and file.path.suffix.lower() != ".zip"
@@ -67,8 +78,7 @@ def sources_in(
             source.parts = [reading.read_files(source.paths, source.format, None)]
         elif source.format not in reading.PER_IMAGE:
             source.parts = reading.read_file(source.paths[0], source.format, layer, class_field)
-    # Detections that lie beside labels are someone's output.
-    return sorted(groups.values(), key=lambda source: any(part.scored for part in source.parts))
+    return sorted(groups.values(), key=lambda source: source.scored)
 
 
 def read_whole(layout: Layout, sources: Sequence[Source]) -> None:
@@ -98,53 +108,57 @@ def best_catalogue(
 
 
 def gather(layout: Layout, sources: Sequence[Source], catalogue: Catalogue, findings: Findings) -> Gathered:
-    """Each image takes its labels from the first set that has any for it.
-
-    Layers and tables of one format add up, as when each class has its own.
-    """
-    gathered, owners = Gathered(), {}
+    """Each image takes its labels from the first set that has any for it."""
+    gathered = Gathered()
     for source in sources:
-        scored = any(part.scored for part in source.parts)
-        rank = (source.format, scored) if source.format not in ("coco", *reading.PER_IMAGE) else id(source)
-        taken = {number for number, owner in owners.items() if owner != rank} if owners else set()
         if source.format in reading.PER_IMAGE and not source.parts:
-            source = _untaken(source, catalogue, taken, findings)
+            source = _untaken(source, catalogue, gathered, findings)
             read_whole(layout, [source] if source.paths else [])
-        elif taken and (scored or len(taken) == len(catalogue) or _is_unbound(source, catalogue)):
+        elif gathered.owners and _is_foreign(source, gathered, catalogue):
             findings.unread += [path.name for path in source.paths]
             continue
         for part in source.parts:
-            labels, covered = _bound(part, source, catalogue, findings)
-            gathered.by_place |= bool((labels.image_of < 0).any()) or not len(labels.images)
+            labels, named = _bound(part, source, catalogue, findings)
+            gathered.by_place |= bool((labels.image_of < 0).any()) or not labels.images
             labels = placed(labels, catalogue, roaming=layout.single or bool(part.images))
-            covered = dict.fromkeys(np.unique(labels.image_of).tolist()) | covered
-            if taken & covered.keys():
-                labels = labels[~np.isin(labels.image_of, list(taken))]
-                findings.unread += [path.name for path in source.paths if taken >= covered.keys()]
-            if shared := list(covered.keys() & owners.keys() - taken):
-                labels = _without_copies(labels, [p[np.isin(p.image_of, shared)] for p in gathered.parts])
-            for number in covered.keys() - taken:
-                owners[number], gathered.covered[number], gathered.sides[number] = (
-                    rank,
-                    covered[number],
-                    source.side,
-                )
-            if covered.keys() - taken or not covered:
-                gathered.parts.append(labels)
-                findings.formats += [source.format] * (source.format not in findings.formats)
-                findings.dropped += labels.dropped
-                for remark in labels.remarks:
-                    findings.remark(remark)
+            _add(
+                gathered, source, labels, dict.fromkeys(np.unique(labels.image_of).tolist()) | named, findings
+            )
     return gathered
 
 
-def _untaken(source: Source, catalogue: Catalogue, taken: set[int], findings: Findings) -> Source:
+def _add(
+    gathered: Gathered,
+    source: Source,
+    labels: Labels,
+    covered: dict[int, ImageRef | None],
+    findings: Findings,
+) -> None:
+    """Take these labels, but for those on images that belong to a set which they don't add to."""
+    shared = {number for number in covered if number in gathered.owners}
+    taken = {number for number in shared if not source.adds_to(gathered.owners[number])}
+    if covered and len(taken) == len(covered):
+        findings.unread += [path.name for path in source.paths]
+        return
+    labels = labels[~np.isin(labels.image_of, list(taken))] if taken else labels
+    if both := list(shared - taken):
+        labels = _without_copies(labels, [part[np.isin(part.image_of, both)] for part in gathered.parts])
+    for number in covered.keys() - shared:
+        gathered.owners[number], gathered.covered[number] = source, covered[number]
+    gathered.parts.append(labels)
+    findings.formats += [source.format] * (source.format not in findings.formats)
+    findings.dropped.update(labels.dropped)
+    for remark in labels.remarks:
+        findings.remark(remark)
+
+
+def _untaken(source: Source, catalogue: Catalogue, gathered: Gathered, findings: Findings) -> Source:
     """The set without its files for images that are missing or labelled already."""
     paths = []
     for path in source.paths:
         if (number := catalogue.find(ref_to(path))) is None:
             findings.missing.append(path.stem)
-        elif number in taken:
+        elif number in gathered.owners:
             findings.unread.append(f"{path.parent.name}/{path.name}")
         else:
             paths.append(path)
@@ -161,9 +175,13 @@ def _without_copies(labels: Labels, earlier: list[Labels]) -> Labels:
     return labels[~copies]
 
 
-def _is_unbound(source: Source, catalogue: Catalogue) -> bool:
-    """Whether a file names no image, inside or by its own name. Beside other labels it may be anything."""
-    return not source.refs and not catalogue.has_stem(ref_to(source.paths[0]))
+def _is_foreign(source: Source, gathered: Gathered, catalogue: Catalogue) -> bool:
+    """Beside labels, detections are someone's output, and a layer that names no image may be anything."""
+    first = next(iter(gathered.owners.values()))
+    if source.scored != first.scored or source.adds_to(first):
+        return source.scored != first.scored
+    unbound = not source.refs and not catalogue.has_stem(ref_to(source.paths[0]))
+    return unbound or len(gathered.owners) == len(catalogue)
 
 
 def _bound(
@@ -172,7 +190,8 @@ def _bound(
     """The labels with their images' numbers in the catalogue, and the images that they name."""
     if not labels.images and catalogue.has_stem(ref := ref_to(source.paths[0])):
         labels = replace(labels, images=[ref], image_of=0)
-    numbers = [catalogue.find(ref) for ref in labels.images]
+    side = None if source.format in reading.PER_IMAGE else side_in([source.paths[0].stem])
+    numbers = [catalogue.find(ref, side) for ref in labels.images]
     _check_distinct(labels, numbers, catalogue)
     image_of = np.array([-2 if number is None else number for number in [*numbers, -1]])[labels.image_of]
     findings.missing += [
@@ -192,6 +211,6 @@ def _check_distinct(labels: Labels, numbers: list[int | None], catalogue: Catalo
     for number, names in folders.items():
         if len(names.keys() - {"."}) > 1:
             raise LabelError(
-                f"{labels.source} names {some(list(names.values()))}, and only {catalogue.images[number].name} "
-                "was found. Give the folder above all their folders with --images."
+                f"{labels.source} names {some(list(names.values()))}, and only one image of that name "
+                f"was found, {catalogue.images[number].name}. Give the folder above them all with --images."
             )

@@ -194,7 +194,9 @@ def _upward(folder: Path, root: Path) -> list[Path]:
 def _settings_among(files: list[Path]) -> Path | None:
     found = [file for file in files if file.suffix.lower() in (".yaml", ".yml") and file.is_file()]
     found.sort(key=lambda file: file.stem.lower() not in ("data", "dataset"))
-    return next((file for file in found if re.search(r"(?im)^\W*names\W*:", head(file))), None)
+    return next(
+        (file for file in found if re.search(r"(?i)(^|[\r\n{])[ \"']*names\W{0,9}:", head(file))), None
+    )
 
 
 def _is_image_set(relative: Path) -> bool:

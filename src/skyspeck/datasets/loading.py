@@ -102,6 +102,7 @@ def load_dataset(
         if has_sides and (found := sides_of(number, layout, gathered, catalogue)):
             sides[info.name] = min(found)
     scenes = within_areas(scenes, areas, findings) if areas else scenes
+    findings.mended, findings.dropped = +findings.mended, +findings.dropped
     for line in [] if quiet else findings.lines():
         note(f"{data}: {line}")
     class_ids = {key: name for part in reversed(gathered.parts) for key, name in part.class_ids.items()}
@@ -114,7 +115,7 @@ def load_dataset(
 def load_detections(
     path: str | Path, dataset: Dataset, *, layer: str | None = None, class_field: str | None = None
 ) -> list[Objects]:
-    """Detections in any format, for each of a dataset's scenes, under its classes and any others that they have."""
+    """Detections in any format, for each of a dataset's scenes, under its classes and any of their own."""
     findings, infos = Findings(), {scene.info.name: scene.info for scene in dataset.scenes}
     files = [ImageFile(scene.info.name, scene.location or f"/{scene.info.name}") for scene in dataset.scenes]
     catalogue = Catalogue(files, lambda image: infos[image.name])
@@ -150,7 +151,7 @@ def load_detections(
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Parsing makes millions of lists and no cycles, and the collector would walk them all again and again."""
+    """Parsing makes millions of lists and no cycles, which the collector would walk again and again."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -180,8 +181,8 @@ def _catalogue(
 
     if sources and sources[0].format == "coco-results" and not any(ref.name for ref in sources[0].refs):
         raise LabelError(
-            f"{sources[0].paths[0]} is a list of COCO results, which knows images only by their ids in a dataset. "
-            "Pass it to evaluate as --detections, with that dataset as DATA."
+            f"{sources[0].paths[0]} is a list of COCO results, which knows images only by their ids in a "
+            "dataset. Pass it to evaluate as --detections, with that dataset as DATA."
         )
     if images is None:
         catalogue = best_catalogue(nearby_images(layout), sources, describe)
@@ -193,11 +194,10 @@ def _catalogue(
     for source in sources:
         if source.format == "dota-results":
             source.parts = [dota_results.untiled(part, catalogue.has_stem) for part in source.parts]
+            if images is None and not len(catalogue):  # the scenes may be there, though their tiles are not
+                catalogue = best_catalogue(nearby_images(layout), [source], describe)
     if len(catalogue):
         return catalogue, True
-    if images is None and any(source.format == "dota-results" for source in sources):
-        if len(catalogue := best_catalogue(nearby_images(layout), sources, describe)):
-            return catalogue, True
     read_whole(layout, sources)
     return stand_ins(sources, findings), False
 
@@ -230,9 +230,9 @@ def _objects(
     findings: Findings,
 ) -> list[Objects]:
     """The sound objects of each of the images numbered."""
-    parts = classified([part[np.isin(part.image_of, numbers)] for part in gathered.parts], merges, findings)
     sizes = np.zeros((len(catalogue), 2))
     sizes[numbers] = [(info.width, info.height) for info in catalogue.infos(numbers)]
+    parts = classified([part[sizes[part.image_of, 0] > 0] for part in gathered.parts], merges, findings)
     objects, image_of = mended(parts, sizes, boxes, findings)
     if findings.dropped["outside the images"] and not len(objects):
         raise LabelError(

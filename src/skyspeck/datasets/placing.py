@@ -94,14 +94,7 @@ def _readings(labels: Labels) -> list[str]:
 
 def _on_images(labels: Labels, catalogue: Catalogue, reading: str, roaming: bool) -> Labels:
     if reading == _PIXELS:
-        if (labels.image_of < 0).any() and len(only := np.unique(labels.image_of[labels.image_of >= 0])) <= 1:
-            if len(only) or len(catalogue) == 1:
-                labels = replace(labels, image_of=only[0] if len(only) else 0)
-        if (labels.image_of < 0).any():
-            return labels[:0]
-        if np.nanmedian(labels.corners[..., 1]) < 0:  # QGIS draws a plain image below the x axis
-            labels = labels.moved(lambda points, _: points * [1, -1])
-        return labels if _touching(labels, _scenes(labels, catalogue)).any() else labels[:0]
+        return _as_pixels(labels, catalogue)
     named = labels[labels.image_of >= 0]
     on_own = _to_pixels(named, _scenes(named, catalogue), reading)
     home = _touching(on_own, _scenes(named, catalogue))
@@ -112,6 +105,17 @@ def _on_images(labels: Labels, catalogue: Catalogue, reading: str, roaming: bool
     if home.any() or len(found):
         labels.dropped["outside the images"] += lost + (0 if roaming else int((~home).sum()))
     return joined([on_own[home], found])
+
+
+def _as_pixels(labels: Labels, catalogue: Catalogue) -> Labels:
+    """Pixels say nothing of which image they are on, so a label that names none needs there to be but one."""
+    if (labels.image_of < 0).any():
+        if len(catalogue) > 1:
+            return labels[:0]
+        labels = replace(labels, image_of=0)
+    if np.median(labels.corners[..., 1]) < 0:  # QGIS draws a plain image below the x axis
+        labels = labels.moved(lambda points, _: points * [1, -1])
+    return labels if _touching(labels, _scenes(labels, catalogue)).any() else labels[:0]
 
 
 def _by_place(labels: Labels, catalogue: Catalogue, reading: str) -> tuple[Labels, int]:
@@ -205,7 +209,7 @@ def _refuse(labels: Labels, catalogue: Catalogue, readings: list[str]) -> NoRetu
     like_pixels = bool((np.abs(labels.corners) <= 1.1 * size).all(axis=(1, 2)).mean() > 0.5)
     if _PIXELS in readings and like_pixels and (labels.image_of < 0).any():
         raise LabelError(
-            f"{source} is in pixels, and doesn't say for every label which of {len(catalogue):,} images it is on. "
+            f"{source} is in pixels, and doesn't say for every label which image it is on. "
             "Fill in a field 'image', or give the one image with --images."
         )
     if info.georeference is None:

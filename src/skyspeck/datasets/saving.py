@@ -1,22 +1,21 @@
 """Writing a dataset: its labels in any format, and its images."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from skyspeck.core.atomic import atomic, check_free
+from skyspeck.core.atomic import check_free
 from skyspeck.core.errors import OutputError, SettingsError
 from skyspeck.core.notes import counted, note
 from skyspeck.core.scene_info import Region, SceneInfo, SceneObjects
 from skyspeck.datasets.dataset import Dataset, LabelledScene, StoredImage
 from skyspeck.datasets.layout import IMAGE_FOLDER
-from skyspeck.datasets.sides import side_in
+from skyspeck.datasets.sides import shared_start, side_in
 from skyspeck.datasets.tiling import tile_info, tiles_of
 from skyspeck.formats.labels import relative_path
-from skyspeck.formats.writing import FORMATS, Format, check_output, choose_format, write_draft
+from skyspeck.formats.writing import FORMATS, Format, check_output, choose_format, replacing, write_draft
 from skyspeck.imagery.finding import IMAGE_SUFFIXES, is_url
 from skyspeck.imagery.scene import Scene, grid
 from skyspeck.imagery.writing import write_scene
@@ -91,7 +90,7 @@ def save_dataset(
     if new and one_file:
         check_free(output.with_name(f"{output.stem}_images"))
     saved = Saved(output, chosen.name)
-    with atomic(output, overwrite) as draft:
+    with replacing(output, overwrite) as draft:
         if one_file:
             labels, folder = draft, draft.with_name(f"{output.stem}_images") if new else None
         else:
@@ -178,7 +177,7 @@ def _stems(dataset: Dataset) -> list[PurePosixPath]:
     """Each scene's path without its suffix: under its side's name, and less the folders that say nothing."""
     paths = [relative_path(scene.info.name) for scene in dataset.scenes]
     sides = [dataset.sides.get(scene.info.name) for scene in dataset.scenes]
-    shared = len(os.path.commonprefix([path.parts[:-1] for path in paths]))
+    shared = shared_start(*(path.parts[:-1] for path in paths))
     stems = [path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name for path in paths]
     full = [path.parts[shared:-1] for path in paths]
     short = [

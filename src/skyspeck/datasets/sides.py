@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,11 @@ class SideLists:
         return shared
 
 
+def shared_start(*paths: Sequence[str]) -> int:
+    """How many names all these paths begin with."""
+    return sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False)))
+
+
 def absolute(path: str | Path) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
@@ -96,7 +102,7 @@ def _places(entries: Any, bases: list[Path]) -> list[Path]:
 
 
 def _locate(entry: str, bases: list[Path]) -> Path | None:
-    """Paths are often those of another machine, or Roboflow's `../train`, so the nearest tail that exists wins."""
+    """Paths are often another machine's, or Roboflow's `../train`, so the longest tail that exists wins."""
     parts = [part for part in entry.replace("\\", "/").split("/") if part]
     tails = [Path(*parts[start:]) for start in range(len(parts)) if ".." not in parts[start:]]
     # A last name alone, such as `images`, could be any side's.

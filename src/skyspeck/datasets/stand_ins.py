@@ -66,5 +66,5 @@ def _false_crs(labels: Labels) -> str:
     if crs.is_geographic and not fit_degrees(labels):
         return "\nIt also says that it is in degrees, which its numbers can't be. Set its true CRS in a GIS."
     if crs.utm_zone and np.nanmax(np.abs(labels.corners)) < 1e5:
-        return f"\nIt also says that it is in {crs.name}, but seems to hold pixel coordinates. If so, remove its CRS."
+        return f"\nIt also says that it is in {crs.name}, but seems to hold pixels. If so, remove its CRS."
     return ""

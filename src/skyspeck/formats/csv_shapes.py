@@ -13,6 +13,7 @@ from skyspeck.core.geometry import Array
 from skyspeck.formats import fields
 from skyspeck.formats.features import LONLAT
 from skyspeck.formats.labels import Labels, from_shapes, outlines_from, upright_corners
+from skyspeck.formats.text import NUMBER
 
 _W, _H = "w boxwidth bboxwidth bboxw width", "h boxheight bboxheight bboxh height"
 _CX, _CY = "cx xc xcenter xcentre centerx centrex", "cy yc ycenter ycentre centery centrey"
@@ -37,7 +38,8 @@ _FORMS = [
     ("point", [f"{_CX} x col column px pixelx easting", f"{_CY} y row py pixely northing"]),
     ("lonlat", ["lon lng long longitude", "lat latitude"]),
 ]
-_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
+# A mark, @, that can't be parting thousands: by the digits around it, or since another mark came before.
+_SURELY_DECIMAL = r"(?m)@(?:\d\d?|\d{4,}) *$|(?:\d{4}|^ *-?0|(?!@)[.,]\d{3})@\d+ *$"
 _WKT = re.compile(r"(?i)\s*(?:SRID=(\d+);)?\s*(?=(?:MULTI)?(?:POLYGON|POINT)|LINESTRING|GEOMETRYCOLL)")
 
 
@@ -65,9 +67,8 @@ def read(path: Path, columns: dict[str, tuple[str, ...]], decimal_commas: bool) 
     if form == "cell":
         _read_cells(labels, names[0], columns[names[0]])
         return labels, names
-    if not decimal_commas:
-        _refuse_commas(path, columns, names)
-    values = np.column_stack([fields.to_numbers(path, name, columns[name]) for name in names])
+    cells = _without_thousands(path, [columns[name] for name in names], decimal_commas)
+    values = np.column_stack([fields.to_numbers(path, *pair) for pair in zip(names, cells, strict=True)])
     if form == "bounds" and not any(entry[0] == "turned" for entry in forms):
         values[(values == 0).all(axis=1)] = np.nan  # DeepForest's way to declare an image empty
     if form == "turned":
@@ -80,16 +81,22 @@ def read(path: Path, columns: dict[str, tuple[str, ...]], decimal_commas: bool) 
     return labels, [name for _, found in forms for name in found]
 
 
-def _refuse_commas(path: Path, columns: dict[str, tuple[str, ...]], names: list[str]) -> None:
-    """Between commas, "1,205" may be a thousand or one. Any other comma in a number shows which."""
-    marked = [
-        cell for name in names if "," in "".join(columns[name]) for cell in columns[name] if "," in cell
-    ]
-    if marked and all(re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", cell) for cell in marked):
+def _without_thousands(path: Path, columns: list[Sequence[str]], decimal_commas: bool) -> list[Sequence[str]]:
+    """ "1,205" may be a thousand or one. A number that can be read only one way shows which, for all."""
+    text = "\n".join("\n".join(column) for column in columns)
+    if "," not in text:
+        return columns
+    comma, point = (re.search(_SURELY_DECIMAL.replace("@", mark), text) for mark in (",", r"\."))
+    if not comma and not point and not (decimal_commas and text.count(",") > text.count("\n") / 2):
+        example = next(cell for column in columns for cell in column if "," in cell)
         raise LabelError(
-            f"{path}: the comma in '{marked[0]}' could mark thousands or decimals. "
+            f"{path}: the comma in '{example}' could mark thousands or decimals. "
             "Save the numbers without thousands separators, or with decimal points."
         )
+    if comma and point:
+        return columns
+    marks = str.maketrans("", "", ",") if point else str.maketrans(",", ".", ".")
+    return [[cell.translate(marks) for cell in column] for column in columns]
 
 
 def _corners(form: str, values: Array) -> Array:
@@ -138,7 +145,7 @@ def _from_wkt(cells: Sequence[str]) -> Array:
 
 
 def _read_lists(labels: Labels, name: str, cells: Sequence[str]) -> None:
-    lists = [_NUMBER.findall(cell) for cell in cells]
+    lists = [NUMBER.findall(cell) for cell in cells]
     sizes = np.array([len(numbers) for numbers in lists], np.int64)
     for cell, size in zip(cells, sizes.tolist(), strict=True):
         if size % 2 or (cell.strip(" []()") and not size):

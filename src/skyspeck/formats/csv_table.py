@@ -22,6 +22,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SEPARATORS = ",;\t| "
 # keras-retinanet's CSV, which Roboflow exports too, has these columns and no header.
 _BARE_HEADER = ["image", "xmin", "ymin", "xmax", "ymax", "class"]
+_FILE_NAME = re.compile(r"[^#].*\.[A-Za-z]\w{1,3}")
 _MAX_CELL = 2**24
 
 
@@ -53,7 +54,11 @@ def read(path: Path, class_field: str | None = None) -> Labels:
     for name, column in zip(header, cells, strict=True):
         columns.setdefault(name.strip(), _without_guards(column) if "'" in text else column)
     shapes, used = csv_shapes.read(path, columns, decimal_commas=separator != ",")
-    return fields.described(shapes, {k: v for k, v in columns.items() if k not in used}, class_field)
+    labels = fields.described(shapes, {k: v for k, v in columns.items() if k not in used}, class_field)
+    unstated = labels.space == "map" and labels.crs is None and (labels.image_of >= 0).all()
+    if unstated and len(labels) and (np.abs(labels.corners - 0.5) < 0.6).all():
+        labels.space = "fractions"
+    return labels
 
 
 def _reader(text: str, separator: str) -> "csv._reader":
@@ -71,9 +76,9 @@ def _find_header(text: str) -> tuple[str, int, Row] | None:
             if csv_shapes.names_a_shape(row) and (len(row) > 1 or not re.search(r"[,;\t|]", row[0])):
                 return separator, number + 1, row
         first = next((row for row in rows if any(row)), [])
-        if len(first) == 6 and re.search(r"\.[A-Za-z]\w+$", first[0]):
-            if all(map(is_number, first[1:5])) or not any(first[1:]):
-                return separator, 0, _BARE_HEADER
+        boxed = all(map(is_number, first[1:5])) or not any(first[1:])
+        if len(first) == 6 and boxed and _FILE_NAME.fullmatch(first[0]):
+            return separator, 0, _BARE_HEADER
     return None
 
 
@@ -86,11 +91,11 @@ def _evened(path: Path, rows: list[Row], header: Row, separator: str) -> list[Ro
     for row in rows:
         if any(cell.strip() for cell in row[width:]):
             raise LabelError(
-                f"{path}: the row '{separator.join(row)[:80]}' has {len(row)} cells under a header of {width}. "
+                f"{path}: the row '{separator.join(row)[:80]}' has {len(row)} cells, not {width}. "
                 f"Put quotes around any cell that holds '{separator}'."
             )
         # A lone cell that is no file's name is a comment, or a note under the table.
-        if len(row) > 1 or re.fullmatch(r"[^#].*\.[A-Za-z]\w{1,3}", row[0].strip()):
+        if len(row) > 1 or _FILE_NAME.fullmatch(row[0].strip()):
             evened.append(row[:width] + [""] * (width - len(row)))
     return evened or [[""] * width]
 

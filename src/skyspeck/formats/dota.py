@@ -10,7 +10,7 @@ import shapely
 from skyspeck.core import geometry
 from skyspeck.core.geometry import Array
 from skyspeck.core.objects import Objects
-from skyspeck.formats.labels import Labels, encode_names, label_paths, ref_to
+from skyspeck.formats.labels import Labels, encode, encode_names, label_paths, ref_to
 from skyspeck.formats.results import Results, fill, per_object
 from skyspeck.formats.text import Row, Table, is_number
 
@@ -27,19 +27,25 @@ def read(paths: Sequence[Path]) -> Labels:
     """Flag 1 marks a difficult object, and flag 2 one that a tile's edge cut short. Both are difficult."""
     table = Table(paths, "'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'")
     table.require(table.widths >= 9)
-    flagged = [len(row) > 9 and row[-1] in _FLAGS for row in table.rows]
-    rows = list(zip(table.rows, flagged, strict=True))
-    classes, names = encode_names([" ".join(row[8:-1] if flag else row[8:]) for row, flag in rows])
+    codes, endings = encode(table.column(lambda row: " ".join(row[8:])))
+    meanings = [_class_and_flag(ending.split()) for ending in endings]
+    classes, names = encode_names([name for name, _ in meanings])
     return Labels(
         paths[0] if len(paths) == 1 else paths[0].parent,
         table.numbers(0, 8).reshape(-1, 4, 2),
-        classes,
+        classes[codes],
         names,
         [ref_to(path, gsd=_gsd(title)) for path, title in zip(paths, table.titles, strict=True)],
         table.file_of,
         "oriented",
-        difficult=[flag and row[-1] != "0" for row, flag in rows],
+        difficult=np.array([flag != "0" for _, flag in meanings], bool)[codes],
     )
+
+
+def _class_and_flag(fields: Row) -> tuple[str, str]:
+    """A class may have spaces in its name, and the flag may be missing or have remarks after it."""
+    flags = [place for place, field in enumerate(fields) if place and field in _FLAGS]
+    return (" ".join(fields[: flags[-1]]), fields[flags[-1]]) if flags else (" ".join(fields), "0")
 
 
 def _gsd(title: str) -> float | None:

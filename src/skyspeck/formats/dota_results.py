@@ -92,7 +92,7 @@ def _unpacked(path: Path) -> Iterator[list[Path]]:
 
 
 def untiled(labels: Labels, is_image: Callable[[ImageRef], bool]) -> Labels:
-    """Results on tiles named `scene__rate__x___y` put back on their scenes, unless the tiles are the images."""
+    """Results on tiles named `scene__rate__x___y` put back on their scenes, if those tiles are no images."""
     tiles = [None if is_image(ref) else _TILE.fullmatch(ref.name) for ref in labels.images]
     if not any(tiles):
         return labels

@@ -40,21 +40,18 @@ def matching(names: Iterable[str], wanted: str) -> list[str]:
 def to_numbers(path: Path, name: str, values: Sequence[Any]) -> Array:
     """A column as numbers. Decimal commas are read, and a blank is NaN."""
     try:
-        return np.fromiter(map(float, values), np.float64, len(values))
-    except (TypeError, ValueError):
-        return np.array([_to_number(path, name, as_text(value)) for value in values], np.float64)
+        numbers = np.fromiter(map(float, values), np.float64, len(values))
+    except (OverflowError, TypeError, ValueError):
+        numbers = np.array([_to_number(path, name, as_text(value)) for value in values], np.float64)
+    return np.where(np.isinf(numbers), np.nan, numbers)
 
 
 def _to_number(path: Path, name: str, text: str) -> float:
     if text.casefold() in ("", "na", "n/a", "null", "none", "-"):
         return np.nan
     plain = re.sub(r"[\s']", "", text).replace("−", "-")
-    if "," in plain and "." in plain:
-        plain = plain.replace("," if plain.rfind(",") < plain.rfind(".") else ".", "")
     try:
-        return (
-            float(plain[:-1].replace(",", ".")) / 100 if plain[-1:] == "%" else float(plain.replace(",", "."))
-        )
+        return float(plain.removesuffix("%").replace(",", ".")) / (100 if plain.endswith("%") else 1)
     except ValueError as error:
         raise LabelError(f"{path}: '{text[:40]}' in the column {name} is not a number. Mend it.") from error
 
@@ -64,7 +61,7 @@ def described(labels: Labels, columns: Columns, class_field: str | None) -> Labe
 
     A row that names an image and has no shape declares that image empty.
     """
-    path, shaped = labels.source, ~np.isnan(labels.corners).all(axis=(1, 2))
+    path, shaped = labels.source, np.isfinite(labels.corners).all(axis=(1, 2))
     changes: dict[str, Any] = {}
     if found := matching(columns, IMAGE):
         numbers, names = encode(columns[found[0]])
@@ -79,7 +76,8 @@ def described(labels: Labels, columns: Columns, class_field: str | None) -> Labe
         if found := matching(columns, wanted):
             changes[flag] = _each(columns[found[0]], lambda text: text.casefold() not in _FALSE, bool)
     labels = replace(labels, **changes)
-    labels.dropped["no usable shape"] += int((~shaped & (labels.image_of < 0)).sum())
+    declaring = np.isnan(labels.corners).all(axis=(1, 2)) & (labels.image_of >= 0)
+    labels.dropped["no usable shape"] += int((~shaped & ~declaring).sum())
     if not shaped.all():
         labels, rows = labels[shaped], np.flatnonzero(shaped).tolist()
         columns = {name: [column[row] for row in rows] for name, column in columns.items()}

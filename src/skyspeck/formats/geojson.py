@@ -29,7 +29,7 @@ def is_geojson(content: Any) -> bool:
 
 
 def read(path: Path, content: dict[str, Any]) -> Layer:
-    """Parsed here and not by GDAL, which is slower, hides whether a CRS was stated, and follows links to one."""
+    """Not left to GDAL, which hides whether a CRS was stated, and follows a link to one."""
     try:
         items = content.get("features", [content]) or []
         geometries = [item if "coordinates" in item else item.get("geometry") for item in items]

@@ -1,4 +1,4 @@
-"""GeoParquet 1.1 with WKB geometries. The GDAL in pyogrio's wheel has no Parquet driver, so this uses Arrow."""
+"""GeoParquet 1.1 with WKB geometries, through Arrow: the GDAL in pyogrio's wheel has no Parquet driver."""
 
 import json
 from pathlib import Path

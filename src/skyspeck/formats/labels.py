@@ -87,7 +87,7 @@ class Labels:
     def __len__(self) -> int:
         return len(self.corners)
 
-    def __getitem__(self, rows: Array) -> Self:
+    def __getitem__(self, rows: Array | slice) -> Self:
         return replace(self, **{key: getattr(self, key)[rows] for key in ("corners", *_COLUMNS)})
 
     @property
@@ -113,7 +113,7 @@ class Labels:
 
 def joined(parts: Sequence[Labels]) -> Labels:
     """Sets whose `image_of` share one numbering, end to end, with classes matched by name."""
-    order = [name for part in parts for name in part.names]
+    order = dict.fromkeys(name for part in parts for name in part.names)
     parts = [part.renamed(part.names, order) for part in parts]
     columns: dict[str, Any] = {
         key: np.concatenate([getattr(part, key) for part in parts]) for key in ("corners", *_COLUMNS)
@@ -150,7 +150,7 @@ def upright_corners(bounds: ArrayLike) -> Array:
 
 
 def from_shapes(shapes: Array) -> tuple[Array, Array]:
-    """The corners and outlines of shapely geometries. Four corners say all that there is of a quadrilateral."""
+    """The corners and outlines of shapely geometries. A quadrilateral needs no outline."""
     shapes = shapes.copy()
     single = (shapely.get_type_id(shapes) > shapely.GeometryType.POLYGON) & (
         shapely.get_num_geometries(shapes) == 1
@@ -160,7 +160,7 @@ def from_shapes(shapes: Array) -> tuple[Array, Array]:
     dimensions = shapely.get_dimensions(shapes)
     quads = (dimensions == 2) & (shapely.get_num_coordinates(shapes) == 5)
     corners[quads] = shapely.get_coordinates(shapes[quads]).reshape(-1, 5, 2)[:, :4]
-    corners[dimensions == 1] = np.nan
+    corners[dimensions == 1] = np.inf  # a line is a shape, but no label's
     shapes[quads | (dimensions < 2)] = None
     return corners, shapes
 

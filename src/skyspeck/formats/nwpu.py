@@ -23,7 +23,7 @@ CLASSES = [
     "vehicle",
 ]
 NEGATIVES = re.compile(r"(?i)negative[ _-]?image[ _-]?set")
-LINE = re.compile(r"(?m)^[ \t\"]*\([\d .,;\t-]+\)[ \t,;]*\([\d .,;\t-]+\)")
+LINE = re.compile(r'\([\d .,;|\t"-]{3,60}\)[ \t,;|"]*\([\d .,;|\t"-]{3,60}\)')
 
 
 def read(paths: Sequence[Path], names: dict[int, str] | None) -> Labels:

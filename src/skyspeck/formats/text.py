@@ -18,7 +18,7 @@ TITLE_ROWS = 20
 
 Row = list[str]
 
-_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 _HEAD_BYTES = 2**16
 
 
@@ -73,7 +73,7 @@ def too_deep(path: Path) -> LabelError:
 
 
 def is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
+    return NUMBER.fullmatch(text) is not None
 
 
 def split_rows(text: str) -> list[Row]:

@@ -1,6 +1,7 @@
 """Choosing an output format, and writing objects in it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -52,6 +53,7 @@ FORMATS = {
         Format("dota-task2", "dota_results.write_task2", (".zip",), "scores"),
     )
 }
+_PARTS = {".shp": (".prj", ".qpj", ".qix", ".sbn", ".sbx"), ".gpkg": (".gpkg-wal", ".gpkg-shm")}
 _ALIASES = {"geopackage": "gpkg", "shp": "shapefile", "fgb": "flatgeobuf", "parquet": "geoparquet"}
 _ALIASES |= {"yolo-obb": "yolo", "pascal-voc": "voc", "cowc": "yolo"}
 
@@ -100,10 +102,21 @@ def write_objects(
 ) -> None:
     """Write detections, whole or not at all, and note what the format could not hold."""
     chosen = check_output(path, to, overwrite)
-    with atomic(Path(path), overwrite) as draft:
+    with replacing(Path(path), overwrite) as draft:
         losses = write_draft(draft, results, chosen, scored=True)
     for loss in losses:
         note(loss)
+
+
+@contextmanager
+def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
+    """As `atomic`, but an old file's CRS, indexes and journal go too, or they would pass as the new one's."""
+    parts = [path.with_suffix(suffix) for suffix in _PARTS.get(path.suffix.lower(), ())] if overwrite else []
+    with atomic(path, overwrite) as draft:
+        yield draft
+        stale = [part for part in parts if not draft.with_name(part.name).exists()]
+    for part in stale:
+        part.unlink(missing_ok=True)
 
 
 def write_draft(path: Path, results: Iterable[SceneObjects], chosen: Format, scored: bool) -> list[str]:

@@ -28,7 +28,7 @@ def fits(row: Row) -> bool:
 
 
 def read(paths: Sequence[Path], names: dict[int, str] | None) -> Labels:
-    """Boxes, oriented boxes or outlines, each with or without a score. Without names, the ids are the names."""
+    """Boxes, oriented boxes or outlines, with or without scores. Without names, the ids are the names."""
     table = Table(paths, _FORM)
     table.require(table.widths >= 5)
     count = len(table.rows)

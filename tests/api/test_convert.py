@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import rasterio
+from label_files import UTM, coco, feature, geojson, geotiff, names, on_map, picture, put, ring, rows
+from raster_files import noise, write_raster
+
+from skyspeck.api.convert import convert
+from skyspeck.core.errors import OutputError, SettingsError
+from skyspeck.datasets.coarsening import coarsened
+from skyspeck.datasets.loading import load_dataset
+from skyspeck.datasets.saving import save_dataset
+
+
+@pytest.fixture
+def ships(tmp_path):
+    geotiff(tmp_path / "in/port.tif")
+    shapes = [ring(10, 20, 30, 40), ring(120, 50, 150, 70), ring(190, 90, 200, 100)]
+    return geojson(tmp_path / "in/port.geojson", [feature(on_map(shape), label="ship") for shape in shapes])
+
+
+def test_tiles_hold_their_pixels_their_place_and_each_object_once(ships, tmp_path):
+    saved = convert(ships, output=tmp_path / "out", to="yolo", tile=64)
+    tiles = load_dataset(tmp_path / "out")
+    assert (saved.summary()["images"], saved.summary()["objects"]) == (8, 3)
+    assert sorted(rows(tiles)) == [
+        ("images/port__1__0___0.tif", "ship", 10, 20, 30, 40),
+        ("images/port__1__128___0.tif", "ship", 0, 50, 22, 64),
+        ("images/port__1__192___64.tif", "ship", 0, 26, 8, 36),
+    ]
+    with rasterio.open(tmp_path / "out/images/port__1__128___64.tif") as tile:
+        assert (tile.read().transpose(1, 2, 0) == noise(100, 200)[64:, 128:192]).all()
+        assert [tile.bounds.left, tile.bounds.top] == on_map([128, 64])
+
+
+def test_overlapping_tiles_beside_one_label_file(ships, tmp_path):
+    convert(ships, output=tmp_path / "tiles.json", tile=128, overlap=56)
+    assert [len(scene.objects) for scene in load_dataset(tmp_path / "tiles.json").scenes] == [1, 2]
+
+
+def test_it_says_what_the_target_cannot_hold(tmp_path):
+    picture(tmp_path / "a.png")
+    path = put(tmp_path / "a.txt", "50 20 90 50 84 58 44 28 ship 1")
+    losses = " ".join(convert(path, output=tmp_path / "out", to="nwpu").losses)
+    assert "oriented boxes" in losses
+    assert "difficult" in losses
+    assert convert(path, output=tmp_path / "out.json").losses == []
+
+
+@pytest.mark.parametrize("to", ["yolo", "voc", "coco", "csv"])
+def test_a_folder_keeps_the_split_and_the_negatives(tmp_path, to):
+    for side, annotations in (("train", [(0, 1, [1, 2, 3, 4])]), ("val", [])):
+        picture(tmp_path / f"in/images/{side[0]}.png")
+        put(tmp_path / f"in/{side}.json", coco([f"images/{side[0]}.png"], annotations, {1: "car"}))
+    convert(tmp_path / "in", output=tmp_path / "out", to=to)
+    found = [names(load_dataset(tmp_path / "out", split=side)) for side in ("train", "val")]
+    assert found == [["images/train/t.png"], ["images/val/v.png"]]
+
+
+def test_a_world_file_travels_with_its_image(tmp_path):
+    place = {"crs": UTM, "transform": rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 5_000_000)}
+    write_raster(tmp_path / "a.png", noise(), "PNG", worldfile="YES", **place)
+    convert(put(tmp_path / "a.txt", "0 0.5 0.5 0.1 0.1"), output=tmp_path / "out", to="gpkg")
+    assert load_dataset(tmp_path / "out").scenes[0].info.georeference.transform[2] == 500_000
+
+
+def test_new_pixels_are_written_and_not_copied(ships, tmp_path):
+    save_dataset(coarsened(load_dataset(ships), 2, "clean", 0), tmp_path / "coarse")
+    (scene,) = load_dataset(tmp_path / "coarse").scenes
+    assert (scene.info.width, scene.objects.bounds.round(2)[0].tolist()) == (100, [5, 10, 15, 20])
+    convert(ships, output=tmp_path / "blue", bands=[3])
+    with load_dataset(tmp_path / "blue").scenes[0].open() as pixels:
+        np.testing.assert_array_equal(pixels.read().pixels, noise(100, 200)[..., 2:])
+
+
+def test_a_name_cannot_lead_out_of_the_output(tmp_path):
+    path = put(tmp_path / "in/a.json", coco(["../../../escaped.png"], [(0, 1, [1, 2, 3, 4])], {1: "car"}))
+    convert(path, output=tmp_path / "deep/out", to="voc")
+    assert list(tmp_path.rglob("*.xml")) == [tmp_path / "deep/out/Annotations/escaped.xml"]
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"output": "in"}, OutputError),
+        ({"output": "a.kml"}, OutputError),
+        ({"output": "x", "tile": 0}, SettingsError),
+    ],
+)
+def test_a_bad_request_changes_nothing(ships, tmp_path, options, error):
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(error):
+        convert(ships, **options | {"output": tmp_path / options["output"]})
+    assert sorted(tmp_path.rglob("*")) == before
