@@ -39,10 +39,11 @@ def test_overlapping_tiles_beside_one_label_file(ships, tmp_path):
 
 def test_it_says_what_the_target_cannot_hold(tmp_path):
     picture(tmp_path / "a.png")
-    path = put(tmp_path / "a.txt", "50 20 90 50 84 58 44 28 ship 1")
+    path = put(tmp_path / "a.txt", "gsd:0.3\n50 20 90 50 84 58 44 28 ship 1")
     losses = " ".join(convert(path, output=tmp_path / "out", to="nwpu").losses)
     assert "oriented boxes" in losses
     assert "difficult" in losses
+    assert "resolution" in losses
     assert convert(path, output=tmp_path / "out.json").losses == []
 
 

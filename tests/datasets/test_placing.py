@@ -65,7 +65,11 @@ def test_turned_rectangles_are_oriented_and_free_outlines_are_not(folder):
     turned = on_map([[50, 20], [90, 50], [84, 58], [44, 28], [50, 20]])
     rough = on_map([[10, 20], [30, 21], [31, 60], [10, 59], [10, 20]])
     disc = shapely.get_coordinates(shapely.Point(on_map([50, 50])).buffer(5)).tolist()
-    for shapes, kind, outlines in (([turned, SHIP], "oriented", 0), ([rough, disc], "upright", 1)):
+    for shapes, kind, outlines in (
+        ([turned, SHIP], "oriented", 0),
+        ([rough, SHIP], "upright", 0),
+        ([turned, disc, disc], "upright", 3),
+    ):
         objects = load_dataset(geojson(folder / "x.geojson", [feature(shape) for shape in shapes])).objects
         assert (objects.kind, objects.has_outline.sum()) == (kind, outlines)
 

@@ -32,7 +32,7 @@ def load(tmp_path_factory):
         "ImageID,LabelName,XMin,XMax,YMin,YMax\na,vélo,0.00525,0.015,0.2,0.6",
         "a.png,10.5,20,30,60,vélo",
         "\ufeffIMAGE;CLASS;X Min;Y Min;X Max;Y Max\r\n\r\na.png;vélo;10,5;20;30;60\r\n;;;;;\r\n",
-        "Survey, part 2\n\nimage\tclass\txmin\tymin\txmax\tymax\na.png\tvélo\t10.5\t20\t30\t60\n# the end",
+        "Survey, part 2\n\nimage\tclass\txmin\tymin\txmax\tymax\na.png\tvélo\t10.5\t20\t30\t60\n# end",
         'image, class, xmin, ymin, xmax, ymax,\n"a.png", "vélo", "10,5", 20, 30, 60,',
     ],
 )

@@ -25,11 +25,7 @@ NAMES = ("=1+1", "<script>", "vélo&自転車", "'@x", "100%s")
 def images(tmp_path_factory):
     """Two flights with one file name, the second turned and in another CRS, and a file named as a formula."""
     folder = tmp_path_factory.mktemp("scenes")
-    turned = (
-        rasterio.Affine.translation(1e6, 7e6)
-        * rasterio.Affine.rotation(20)
-        * rasterio.Affine.scale(0.5, -0.7)
-    )
+    turned = rasterio.Affine(0.4, 0.42, 1e6, 0.3, -0.56, 7e6)
     paths = [
         geotiff(folder / "north/DJI_0001.tif"),
         geotiff(folder / "south/DJI_0001.tif", crs="EPSG:3857", transform=turned),

@@ -29,7 +29,7 @@ def _kind_of(parts: Sequence[Labels], sized: Array, drawn: Labels) -> Kind:
         return "upright"
     sample = drawn[np.flatnonzero(sized)[:: max(1, len(drawn) // 10_000)]]
     quads = _untangled(sample.corners[~shapely.is_geometry(sample.outlines)])[0]
-    if not len(quads):
+    if len(quads) <= len(sample) / 2:  # free outlines, among which a few happen to have four corners
         return "upright"
     boxes = geometry.from_outlines(shapely.polygons(quads))
     # A slight turn counts in exact rectangles, unless they all share it.
@@ -52,7 +52,7 @@ def mended(
                 (part.corners[:, 0] > part.corners[:, 2]).any(axis=1).sum()
             )
     labels = joined(parts)
-    labels = _without(labels, ~np.isfinite(labels.corners).all(axis=(1, 2)), "no usable shape", findings)
+    labels = _without(labels, ~labels.finite, "no usable shape", findings)
     sized = np.ptp(labels.corners, axis=1).max(axis=1) > 0
     own = _kind_of(parts, sized, labels)
     kind = "points" if own == "points" else boxes or own
@@ -152,7 +152,7 @@ def _held_inside(boxes: Array, kind: Kind, sides: Array, findings: Findings) -> 
     bounds = geometry.bounds(boxes)
     cut = np.clip(bounds, 0, np.tile(sides, 2))
     beyond = np.abs(cut - bounds).max(axis=1)
-    keep = beyond <= 1 if kind == "points" else (cut[:, 2:] > cut[:, :2]).all(axis=1)
+    keep = np.asarray(beyond <= 1 if kind == "points" else (cut[:, 2:] > cut[:, :2]).all(axis=1))
     findings.dropped["outside the images"] += int((~keep).sum())
     if kind == "oriented":
         return boxes, keep

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def read(path: Path, class_field: str | None = None) -> Labels:
     return labels
 
 
-def _reader(text: str, separator: str) -> "csv._reader":
+def _reader(text: str, separator: str) -> Iterator[Row]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
@@ -75,7 +76,7 @@ def _find_header(text: str) -> tuple[str, int, Row] | None:
         for number, row in enumerate(rows):
             if csv_shapes.names_a_shape(row) and (len(row) > 1 or not re.search(r"[,;\t|]", row[0])):
                 return separator, number + 1, row
-        first = next((row for row in rows if any(row)), [])
+        first: Row = next((row for row in rows if any(row)), [])
         boxed = all(map(is_number, first[1:5])) or not any(first[1:])
         if len(first) == 6 and boxed and _FILE_NAME.fullmatch(first[0]):
             return separator, 0, _BARE_HEADER

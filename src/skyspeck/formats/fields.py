@@ -61,7 +61,7 @@ def described(labels: Labels, columns: Columns, class_field: str | None) -> Labe
 
     A row that names an image and has no shape declares that image empty.
     """
-    path, shaped = labels.source, np.isfinite(labels.corners).all(axis=(1, 2))
+    path, shaped = labels.source, labels.finite
     changes: dict[str, Any] = {}
     if found := matching(columns, IMAGE):
         numbers, names = encode(columns[found[0]])

@@ -91,6 +91,11 @@ class Labels:
         return replace(self, **{key: getattr(self, key)[rows] for key in ("corners", *_COLUMNS)})
 
     @property
+    def finite(self) -> Array:
+        """Which labels have a number for every coordinate."""
+        return np.asarray(np.isfinite(self.corners).all(axis=(1, 2)))
+
+    @property
     def scored(self) -> bool:
         return bool((self.scores != 1).any())
 

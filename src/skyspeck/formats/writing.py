@@ -43,11 +43,11 @@ FORMATS = {
         Format("flatgeobuf", "ogr.write_flatgeobuf", (".fgb",), _GIS),
         Format("geoparquet", "geoparquet.write", (".parquet", ".geoparquet"), _GIS),
         Format("csv", "csv_table.write", (".csv",), "oriented scores difficult crowd empty"),
-        Format("coco", "coco.write", (".json",), _GIS + " empty"),
+        Format("coco", "coco.write", (".json",), _GIS + " empty gsd"),
         Format("coco-results", "coco.write_results", (".json",), "oriented outlines scores"),
         Format("yolo", "yolo.write", (), "oriented scores empty"),
         Format("voc", "voc.write", (), "oriented scores difficult empty"),
-        Format("dota", "dota.write", (), "oriented difficult empty"),
+        Format("dota", "dota.write", (), "oriented difficult empty gsd"),
         Format("nwpu", "nwpu.write", (), "empty"),
         Format("dota-task1", "dota_results.write_task1", (".zip",), "oriented scores"),
         Format("dota-task2", "dota_results.write_task2", (".zip",), "scores"),
@@ -135,7 +135,9 @@ def _check_scenes(path: Path, chosen: Format, scenes: list[SceneInfo]) -> None:
 
 def _losses(chosen: Format, results: Results) -> list[str]:
     empty = 0 if results.scored else results.counts.count(0)
+    stated = not results.scored and any(scene.gsd and not scene.georeference for scene in results.scenes)
     at_stake = {
+        "gsd": (stated, "the resolution of plain images: state it with --gsd"),
         "oriented": (results.kind == "oriented", "oriented boxes: each is the upright box around it"),
         "outlines": (results.has_outlines and chosen.name != "dota", "outlines: each is its box"),
         "scores": (results.scored and any(results.counts), "scores"),
