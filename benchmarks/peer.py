@@ -90,6 +90,7 @@ def main() -> None:
         arguments.weights if arguments.setup == "sahi" else export_int8(arguments.weights, arguments.scene)
     )
     if arguments.setup == "export":
+        print(json.dumps({"objects": 0}))
         return
     detect = with_plain_loop(model) if arguments.setup == "loop-int8" else with_sahi(model)
     detect(np.zeros((TILE, TILE, 3), np.uint8))

@@ -1,12 +1,26 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from synthetic import write_coco
 
-import skyspeck  # noqa: F401  (switches telemetry off before any test imports a library)
+import skyspeck
+from skyspeck.imagery.notices import forget_notes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Compiled models stay out of the user's cache."""
+    os.environ["SKYSPECK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_notes():
+    forget_notes()
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +30,18 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real data beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """COCO files for training and validation, of discs and blocks."""
+    folder = tmp_path_factory.mktemp("shapes")
+    return write_coco(folder, "train", range(6)), write_coco(folder, "val", range(6, 12))
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """A speck model of those shapes, trained from scratch and exported."""
+    folder = tmp_path_factory.mktemp("runs") / "shapes"
+    changes = ["weights=none", "crop=64", "batch=12", "hue=0"]
+    return skyspeck.train(shapes[0], folder, val=shapes[1], steps=260, device="cpu", set=changes)

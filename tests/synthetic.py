@@ -21,7 +21,7 @@ def draw_scene(width, height, seed, spacing=48, share=0.5):
             if rng.random() >= share:
                 continue
             kind, radius = rng.integers(2), int(rng.integers(12, 18))
-            x, y = ([left, top] + rng.integers(radius + 1, spacing - radius - 1, 2)).tolist()
+            x, y = (np.array([left, top]) + rng.integers(radius + 1, spacing - radius - 1, 2)).tolist()
             if kind:
                 pixels[y - radius : y + radius + 1, x - radius : x + radius + 1] = (60, 120, 240)
             else:

@@ -1,13 +1,32 @@
 """Find small objects in coarse, noisy, very large overhead imagery."""
 
+from skyspeck.api.convert import convert
+from skyspeck.api.degrade import degrade
+from skyspeck.api.demo import demo
 from skyspeck.api.detect import detect
+from skyspeck.api.enhance import enhance
+from skyspeck.api.evaluate import evaluate
 from skyspeck.api.info import info
+from skyspeck.api.inspect import inspect
 from skyspeck.api.model import Model, load
 from skyspeck.api.train import train
 from skyspeck.core import telemetry as _telemetry
 from skyspeck.core.errors import SkyspeckError
 
-__all__ = ["Model", "SkyspeckError", "detect", "info", "load", "train"]
+__all__ = [
+    "Model",
+    "SkyspeckError",
+    "convert",
+    "degrade",
+    "demo",
+    "detect",
+    "enhance",
+    "evaluate",
+    "info",
+    "inspect",
+    "load",
+    "train",
+]
 
 # None of the modules above imports a library until it is called.
 _telemetry.switch_off()

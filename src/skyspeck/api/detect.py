@@ -66,7 +66,7 @@ def detect(
         counts: Also write a CSV of counts by area or image, date and class, with the ground seen.
         device: auto, cpu, cuda, cuda:N or mps.
         aoi: A file of polygons, or xmin,ymin,xmax,ymax. Only what it covers is read.
-        bands: The bands to read, counted from 1.
+        bands: The bands to read, counted from 1. The default is those of training.
         gsd: The imagery's metres per pixel, for files that don't state it.
         overwrite: Replace outputs that exist.
     """
@@ -87,6 +87,8 @@ def detect(
     picture = to is None and output.suffix.lower() in PICTURE_SUFFIXES
     if picture and len(files) > 1:
         raise OutputError(f"{output} is a picture of one image, and there are {len(files):,}. Use --report.")
+    loaded = load(model, device)
+    bands = bands or loaded.card.band_numbers
     openers = {
         file.name: partial(open_scene, file.location, name=file.name, bands=bands, gsd=gsd) for file in files
     }
@@ -99,7 +101,6 @@ def detect(
     areas = None if aoi is None else read_areas(aoi)
     if areas:
         areas.require_overlap(infos)
-    loaded = load(model, device)
 
     total = Detected(output, len(files), are_sightings(infos), dict.fromkeys(loaded.card.classes, 0))
     kept: list[SceneObjects] | None = [] if report or picture else None

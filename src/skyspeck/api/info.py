@@ -29,8 +29,10 @@ class Info:
         return self.card.gflops
 
     def summary(self) -> dict[str, Any]:
-        fields = {"arch", "parameters", "gflops", "recipe"} if self.settings else None
-        return self.card.model_dump(mode="json", include=fields)
+        card = self.card.to_dict()
+        return (
+            {key: card[key] for key in ("arch", "parameters", "gflops", "recipe")} if self.settings else card
+        )
 
     def __str__(self) -> str:
         card = self.card

@@ -39,17 +39,17 @@ class Model:
         """Find the objects in one image.
 
         Args:
-            image: A path, a URL, an open rasterio dataset, or an array of (height, width, bands) in RGB order.
+            image: A path, a URL, an open rasterio dataset, or a (height, width, bands) RGB array.
             min_score: The lowest score to keep. By default each class has the model's own threshold.
             aoi: A file of polygons, or `xmin,ymin,xmax,ymax`. Only what it covers is read.
-            bands: The bands to read, counted from 1.
+            bands: The bands to read, counted from 1. The default is those of training.
             gsd: The image's metres per pixel, if it doesn't state them.
         """
         from skyspeck.api.found import Found
         from skyspeck.datasets.areas import read_areas
         from skyspeck.imagery.opening import open_scene
 
-        opener = partial(open_scene, image, bands=bands, gsd=gsd)
+        opener = partial(open_scene, image, bands=bands or self.card.band_numbers, gsd=gsd)
         with opener() as scene:
             areas = None if aoi is None else read_areas(aoi)
             if areas:

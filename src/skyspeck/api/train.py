@@ -131,6 +131,7 @@ def train(
             seed=seed,
             device=device,
             target_gsd=target_gsd,
+            band_numbers=tuple(bands) if bands else None,
             twins=coarse_twins(training, pairs, bands) if pairs else None,
             val_is_coarse=coarse or bool(pairs),
             init=(start, card) if start and card else None,

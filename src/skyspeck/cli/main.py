@@ -1,5 +1,8 @@
 """The `skyspeck` command."""
 
+import atexit
+import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -22,8 +25,7 @@ def run(arguments: Sequence[str]) -> int:
     )
     chosen = [name for name in COMMANDS if name in arguments[:1]]
     for order, name in enumerate(chosen or COMMANDS):
-        if hasattr(skyspeck, name):
-            app.command(as_command(getattr(skyspeck, name)), sort_key=order)
+        app.command(as_command(getattr(skyspeck, name)), sort_key=order)
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:
@@ -36,7 +38,16 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    """The process is ours alone, so it skips what costs a short command a large share of its time."""
+    gc.set_threshold(200_000, 20, 100)  # Imports make many objects, and little garbage.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin, and our own fill the cores.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # A converter that we never call.
+    status = run(sys.argv[1:])
+    # Every file is closed by now. Unloading the libraries one by one would only take time.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _version() -> str:

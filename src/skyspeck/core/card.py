@@ -1,30 +1,35 @@
 """All that detection needs to know about a model. It is `card.json`, and is inside each ONNX file."""
 
-import json
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+import msgspec
+from msgspec import Meta, field
 
 from skyspeck.core.errors import ModelError
 from skyspeck.core.objects import Kind
 
 FORMAT_VERSION = 1
+UNFITTED_THRESHOLD = 0.3
 ONNX_KEY = "skyspeck_card"
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+PositiveInt = Annotated[int, Meta(gt=0)]
+PositiveFloat = Annotated[float, Meta(gt=0)]
+Side = Annotated[int, Meta(gt=0, le=8192)]
 
 
-class Bands(_Record):
+class _Record(msgspec.Struct, frozen=True):
+    """Not a pydantic model, since importing that takes a tenth of the time of detecting on a whole scene."""
+
+    def replace(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
+
+class _Versioned(_Record, frozen=True):
+    format_version: int = FORMAT_VERSION
+
+
+class Bands(_Record, frozen=True):
     """The pixels that a model was trained on, with one value for each band.
 
     The network takes raw values and applies `(value − mean) / std` itself. `low` and `high` span
@@ -46,14 +51,12 @@ class Bands(_Record):
         """The type of the tiles that the network takes."""
         return "uint8" if self.dtype == "uint8" else "float32"
 
-    @model_validator(mode="after")
-    def _one_value_a_band(self) -> Self:
+    def __post_init__(self) -> None:
         if not 0 < len(self.mean) == len(self.std) == len(self.low) == len(self.high):
             raise ValueError("mean, std, low and high need one value for each band")
-        return self
 
 
-class Sizes(_Record):
+class Sizes(_Record, frozen=True):
     """The longer side of the training objects, in working pixels. For points, their usual spacing."""
 
     smallest: PositiveFloat = 8.0
@@ -61,19 +64,22 @@ class Sizes(_Record):
     largest: PositiveFloat = 96.0
 
 
-class Tiling(_Record):
+class Tiling(_Record, frozen=True):
     """The tiles that a network takes, in working pixels: any `multiple`, or always `fixed`."""
 
-    multiple: PositiveInt = 32
-    preferred: PositiveInt = 1024
-    fixed: PositiveInt | None = None
+    multiple: Side = 32
+    preferred: Side = 1024
+    fixed: Side | None = None
 
 
-class ModelCard(_Record):
+class ModelCard(_Versioned, frozen=True, kw_only=True):
     """A model's description.
 
     Attributes:
+        band_numbers: The `--bands` of training, which detection reads too unless it is given its own.
         gsd: Metres per pixel of the imagery that the model is meant for, where known.
+        finds_scale: Whether to search for the scale of an image of unknown resolution. Otherwise such an
+            image is taken to be like the training imagery.
         working_scale: How much such imagery is enlarged on its way in, giving *working pixels*.
         upscale: How many times larger than the tile the network's image is, if it makes one.
         thresholds: Each class's default score threshold.
@@ -82,53 +88,43 @@ class ModelCard(_Record):
         training: What training used and did, such as the steps, the device and pretrained weights.
     """
 
-    format_version: int = FORMAT_VERSION
     arch: str
-    classes: tuple[str, ...] = Field(min_length=1)
+    classes: Annotated[tuple[str, ...], Meta(min_length=1)]
     kind: Kind = "upright"
-    bands: Bands = Field(default_factory=Bands)
+    bands: Bands = field(default_factory=Bands)
+    band_numbers: tuple[PositiveInt, ...] | None = None
     gsd: PositiveFloat | None = None
+    finds_scale: bool = False
     working_scale: PositiveFloat = 1.0
-    sizes: Sizes = Field(default_factory=Sizes)
-    tiling: Tiling = Field(default_factory=Tiling)
+    sizes: Sizes = field(default_factory=Sizes)
+    tiling: Tiling = field(default_factory=Tiling)
     upscale: PositiveInt | None = None
-    thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
-    scores: dict[str, float] = {}
+    thresholds: dict[str, Annotated[float, Meta(ge=0, le=1)]] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
     parameters: int = 0
     gflops: float = 0.0
-    recipe: dict[str, Any] = {}
-    training: dict[str, Any] = {}
+    recipe: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
     description: str = ""
     credits: tuple[str, ...] = ()
 
     def threshold(self, name: str) -> float:
         """The class's own threshold, or a middling one where validation could not fit any."""
-        return self.thresholds.get(name, 0.3)
-
-    def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        return self.thresholds.get(name, UNFITTED_THRESHOLD)
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        encoded = msgspec.json.encode(self, enc_hook=lambda numpy_value: numpy_value.tolist())
+        return msgspec.json.format(encoded).decode() + "\n"
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.to_json())
 
     @classmethod
     def from_json(cls, text: str | bytes, source: object) -> Self:
         """Validate a card. `source` names it in errors."""
         try:
-            fields = json.loads(text)
-            version = fields.get("format_version") if isinstance(fields, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
+            if (version := msgspec.json.decode(text, type=_Versioned).format_version) > FORMAT_VERSION:
                 raise ModelError(f"{source} is in model format {version}. Upgrade skyspeck to open it.")
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            raise ModelError(f"{source} is not a valid model card: {first_fault(error)}.") from error
-        except (ValueError, RecursionError) as error:
+            return msgspec.json.decode(text, type=cls)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise ModelError(f"{source} is not a valid model card: {error}.") from error
-
-
-def first_fault(error: ValidationError) -> str:
-    """One line for a validation error: the field and what is wrong with it."""
-    fault = error.errors()[0]
-    field = ".".join(str(part) for part in fault["loc"])
-    message = fault["msg"].removeprefix("Value error, ")
-    return f"{field}: {message}" if field else message

@@ -1,6 +1,8 @@
 """Where a scene's pixels lie on the Earth."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +33,11 @@ class Georeference:
 
 def reproject(points: Array, source: str, target: str) -> Array:
     """Points of shape (..., 2) from one CRS to another, always as x then y."""
+    return np.stack(_transformer(source, target).transform(points[..., 0], points[..., 1]), axis=-1)
+
+
+@lru_cache(maxsize=256)
+def _transformer(source: str, target: str) -> Any:
     from pyproj import Transformer
 
-    transformer = Transformer.from_crs(source, target, always_xy=True)
-    return np.stack(transformer.transform(points[..., 0], points[..., 1]), axis=-1)
+    return Transformer.from_crs(source, target, always_xy=True)

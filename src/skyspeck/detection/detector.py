@@ -19,10 +19,12 @@ from skyspeck.core.scene_info import Region, SceneInfo, SceneObjects
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.detection.resolution import resampling
 from skyspeck.detection.runtime import Runtime
+from skyspeck.detection.scale_search import SURE, find_scale
 from skyspeck.detection.streams import in_streams
 from skyspeck.detection.suppression import survivors
 from skyspeck.detection.tiles import Tile, plan_tiles, round_up
 from skyspeck.imagery.bands import adapt
+from skyspeck.imagery.notices import note_once
 from skyspeck.imagery.scene import Scene, Window
 
 LOWEST_SCORE = 0.01
@@ -97,7 +99,7 @@ class Detector:
             for scene, area, close in scenes:
                 unfinished.add(close)
                 search = self._plan(scene, area, close)
-                yield from ((search, tile) for tile in search.tiles or [None])
+                yield from ((search, tile) for tile in search.tiles) if search.tiles else [(search, None)]
 
         def work(item: tuple[_Search, Tile | None]) -> tuple[_Search, tuple[Objects, Array]]:
             return item[0], self._search_tile(*item, float(limits.min()))
@@ -119,7 +121,7 @@ class Detector:
     def _plan(self, scene: Scene, area: Any, close: Callable[[], None]) -> _Search:
         """Tiles are planned in working pixels."""
         info, tiling = scene.info, self.card.tiling
-        scale = self._scale(info)
+        scale = self._found_scale(scene) if self.card.finds_scale and not info.gsd else self._scale(info)
         overlap = math.ceil(self.card.sizes.largest) + _SEAM_SLACK
         side = tiling.fixed or max(tiling.preferred, min(4 * overlap, 2 * tiling.preferred))
         overlap = min(overlap, side // 2)
@@ -158,6 +160,20 @@ class Detector:
             note(f"{info.name} has {info.gsd:.3g} m pixels: resampling to the model's {self.card.gsd:.3g} m.")
         return ratios * self.card.working_scale
 
+    def _found_scale(self, scene: Scene) -> Array:
+        def look(scale: float, area: Any) -> Objects:
+            card = self.card.replace(finds_scale=False, working_scale=scale)
+            return Detector(card, self.runtime).detect(scene, SURE, area)
+
+        scale = find_scale(look, scene.info, self.card)
+        reading = (
+            "the size of the objects in it" if scale else "the model's own, as no scale shows any objects"
+        )
+        note_once(
+            scene.info.name, f"states no resolution, so its scale is taken from {reading}. --gsd states it."
+        )
+        return np.full(2, scale or self.card.working_scale)
+
     def _search_tile(self, search: _Search, tile: Tile | None, min_score: float) -> tuple[Objects, Array]:
         """The tile's own objects in scene pixels, and which of them its edge may have cut."""
         nothing = Objects.empty(self.card.classes, self.card.kind), np.zeros(0, dtype=bool)
@@ -190,7 +206,7 @@ class Detector:
             axis=1
         )
         kept = survivors(found, cut)
-        return found[kept].moved(*low, scale=tuple((high - low) / size)), cut[kept]
+        return found[kept].moved(low[0], low[1], tuple((high - low) / size)), cut[kept]
 
     def _merge(self, search: _Search) -> Objects:
         found = Objects.concatenate([objects for objects, _ in search.parts])

@@ -63,7 +63,8 @@ def _unreadable(path: Path) -> ModelError:
 
 def _cache_setting() -> dict[str, str]:
     with suppress(OSError, RuntimeError):  # No home, or a read-only one, only costs time.
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "skyspeck"
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = Path(os.environ.get("SKYSPECK_CACHE") or caches / "skyspeck")
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return {"CACHE_DIR": str(folder)}

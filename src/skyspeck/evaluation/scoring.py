@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skyspeck.core.card import UNFITTED_THRESHOLD
 from skyspeck.core.geometry import Array
 from skyspeck.core.objects import Objects
 from skyspeck.evaluation.curves import Curve, ratio
@@ -16,8 +17,6 @@ from skyspeck.evaluation.protocols import Protocol, choose_protocol
 
 FEW_OBJECTS = 30
 """With fewer labels than this, a class's figures are rough and no threshold is fitted to them."""
-
-UNFITTED_THRESHOLD = 0.3
 
 SIZE_BANDS = {
     "2-8": (2, 8),

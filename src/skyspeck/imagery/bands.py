@@ -56,9 +56,7 @@ def measure_bands(openers: Sequence[Callable[[], Scene]]) -> Bands:
     std = np.maximum(sample.std(axis=0), (high - low) / 50)
     if dtype == "uint8":
         low, high = np.zeros(count), np.full(count, 255.0)
-    return Bands(
-        dtype=dtype, mean=sample.mean(axis=0).tolist(), std=std.tolist(), low=low.tolist(), high=high.tolist()
-    )
+    return Bands(dtype, *(tuple(values.tolist()) for values in (sample.mean(axis=0), std, low, high)))
 
 
 def _shared_count(kinds: Sequence[tuple[SceneInfo, tuple[int, ...] | None]], alphas: Sequence[bool]) -> int:

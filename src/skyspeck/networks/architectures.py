@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from skyspeck.core.card import ModelCard, first_fault
+from skyspeck.core.card import ModelCard
 from skyspeck.core.errors import SettingsError
 from skyspeck.core.recipe import Recipe
 from skyspeck.networks.task import Task
@@ -50,7 +50,9 @@ def make_recipe(
     try:
         return task.recipe_type.model_validate(values)
     except ValidationError as error:
-        raise SettingsError(f"A setting of {arch} is wrong. {first_fault(error)}.") from error
+        fault = error.errors()[0]
+        cause = ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
+        raise SettingsError(f"A setting of {arch} is wrong. {cause.rstrip('.')}.") from error
 
 
 def _named(task: type[Task[Any]], recipe: str | Path | None) -> dict[str, Any]:

@@ -12,6 +12,16 @@ from skyspeck.core.errors import ModelError, SettingsError
 _WEIGHTS_FILE = "model.safetensors"
 
 
+class _WideDepthwise(nn.Conv2d):
+    """On a CPU, the bfloat16 backward pass of this layer is up to twenty times slower than float32's."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
 def create_encoder(name: str, bands: int, strides: tuple[int, ...]) -> tuple[nn.Module, list[int]]:
     """An untrained timm encoder that returns its maps at `strides`, and their widths.
 
@@ -24,7 +34,11 @@ def create_encoder(name: str, bands: int, strides: tuple[int, ...]) -> tuple[nn.
         raise SettingsError(f"timm has no encoder named {name!r}.")
     levels = tuple(stride.bit_length() - 2 for stride in strides)
     whole = timm.create_model(name.split(".")[0], in_chans=bands)
-    encoder = FeatureListNet(whole, out_indices=levels, flatten_sequential=True)
+    nested = any("." in level["module"] for level in whole.feature_info)  # type: ignore[union-attr]
+    encoder = FeatureListNet(whole, out_indices=levels, flatten_sequential=nested)
+    for layer in encoder.modules():
+        if type(layer) is nn.Conv2d and layer.groups > 1 and layer.kernel_size[0] > 3:
+            layer.__class__ = _WideDepthwise
     return encoder, encoder.feature_info.channels()
 
 

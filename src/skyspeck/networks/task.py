@@ -124,16 +124,13 @@ class Task(nn.Module, Generic[R]):
         self.recipe = recipe
 
     @classmethod
-    def fit_recipe(cls, recipe: R, lengths: Array) -> R:
+    def fit_recipe(cls, recipe: R, lengths: Array, classes: int) -> R:
         """Fill in `working_scale` and `crop` where they are unset.
 
-        `lengths` are the objects' longer sides in the pixels that the model will be given.
+        `lengths` are the objects' longer sides in the pixels that the model will be given, and `classes` is
+        how many it must tell apart.
         """
         raise NotImplementedError
-
-    @classmethod
-    def fit_classes(cls, recipe: R, lengths: Array, classes: int) -> R:
-        return recipe
 
     def prepare(self, sizes: Array, fresh: bool) -> None:
         """Get ready to train on objects of these (N, 2) widths and heights, in working pixels.

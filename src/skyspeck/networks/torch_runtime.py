@@ -1,9 +1,13 @@
 """Networks in torch: on GPUs, and during training."""
 
+import threading
+
 import torch
 
 from skyspeck.core.geometry import Array
 from skyspeck.networks.task import Network
+
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class TorchRuntime:
@@ -18,5 +22,7 @@ class TorchRuntime:
     @torch.no_grad()
     def run(self, tile: Array, min_score: float) -> dict[str, Array]:
         pixels = torch.tensor(tile[None], device=self.device)
-        outputs = self.network(pixels, torch.tensor(min_score, dtype=torch.float32, device=self.device))
+        # cuDNN plans each new tile shape anew in each thread, which takes far longer than the tile does.
+        with _ONE_AT_A_TIME, torch.backends.cudnn.flags(enabled=False):
+            outputs = self.network(pixels, torch.tensor(min_score, dtype=torch.float32, device=self.device))
         return {name: value.cpu().numpy() for name, value in zip(self.network.outputs, outputs, strict=True)}

@@ -62,7 +62,7 @@ class Held(NamedTuple):
 def cut_into_pieces(
     scene: LabelledScene, scale: Array, detail: float, overlap: int, bands: Bands, twin: Any = None
 ) -> list[Piece]:
-    """`scale` is working pixels for each scene pixel, in x and y. `detail` is the most held pixels for each."""
+    """`scale` is working pixels a scene pixel, in x and y. `detail` is the most held pixels a working one."""
     detail = min(detail, 1 / scale.min())
     held = scale * detail
     overlap = round(overlap / scale.min())
@@ -76,7 +76,7 @@ def cut_into_pieces(
         size = (max(1, round(region.width * held[0])), max(1, round(region.height * held[1])))
         factor = np.array(size) / region[2:]
         near = np.sort(tree.query(_outline(region)))
-        objects = scene.objects[near].moved(*(-factor * region[:2]), scale=tuple(factor))
+        objects = scene.objects[near].moved(-factor[0] * region.x, -factor[1] * region.y, tuple(factor))
         own = shapely.intersects_xy(_outline(core), *centres[near].T) & ~objects.difficult & ~objects.crowd
         edges = (np.reshape(ground.bounds, (2, 2)) - region[:2]) * factor
         pieces.append(Piece(scene, region, size, 1 / detail, objects, own, edges, twin))
@@ -84,7 +84,7 @@ def cut_into_pieces(
 
 
 class Pool:
-    """Which pieces are held at a step depends on the step and the seed alone, so that a resumed run agrees."""
+    """Which pieces are held at a step depends on the step and the seed alone, as resuming needs."""
 
     def __init__(self, pieces: Sequence[Piece], bands: Bands, budget: int, seed: int) -> None:
         self._bands = bands

@@ -1,6 +1,7 @@
 """Training crops, drawn straight from whole scenes."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class Sampler:
         overlap = 2 * self.side
         pieces = [
             piece
-            for scene, scale, twin in zip(dataset.scenes, scales, twins or [None] * len(scales), strict=True)
+            for scene, scale, twin in zip_longest(dataset.scenes, scales, twins or ())
             for piece in cut_into_pieces(scene, scale, self._detail, overlap, self.bands, twin)
         ]
         self._pool = Pool(pieces, self.bands, recipe.cache_mb * 2**20, seed)

@@ -54,9 +54,7 @@ def _export(
             if (loss := result.scores.ap50 - rough.scores.ap50) < _MOST_INT8_LOSS:
                 result, kept = rough, [exact, quick]
             else:
-                note(
-                    f"INT8 lost {100 * loss:.1f} points of AP50 on validation, so only the float model is kept."
-                )
+                note(f"INT8 lost {100 * loss:.1f} points of AP50 on validation. Keeping the float model.")
         card = _scored(card.replace(scores=both), result)
         for path in kept:
             embed_card(path, card)

@@ -33,7 +33,7 @@ def run_loop(
     started: float,
     validate: Callable[[], dict[str, float]],
 ) -> None:
-    """Train until the budget is spent, keeping `record` up to date. `started` is this call's monotonic time."""
+    """Train until the budget is spent, keeping `record` up to date. `started` is by `time.monotonic`."""
     budget, earlier = Budget(**record.budget), record.seconds
     sampler.crops(record.step)  # Reading the scenes is part of setting up.
 

@@ -57,8 +57,7 @@ def make_plan(
         dataset = _with_squares(dataset, ratios)
     rows = zip(dataset.scenes, taught, ratios, strict=True)
     sizes = np.concatenate([scene.objects.boxes[mask, 2:4] * ratio for scene, mask, ratio in rows])
-    recipe = task.fit_classes(recipe, sizes.max(axis=1), len(dataset.names))
-    recipe = task.fit_recipe(recipe, sizes.max(axis=1))
+    recipe = task.fit_recipe(recipe, sizes.max(axis=1), len(dataset.names))
     scale = recipe.working_scale or 1.0
     smallest, median, large, largest = np.percentile(sizes.max(axis=1) * scale, [0, 50, 99, 100]).tolist()
     card = ModelCard(

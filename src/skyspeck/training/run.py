@@ -11,6 +11,7 @@ import torch
 
 from skyspeck.core.card import ModelCard
 from skyspeck.core.errors import SettingsError, TrainingError
+from skyspeck.core.machine import reuse_freed_memory
 from skyspeck.core.model_folder import CHECKPOINT, WEIGHTS
 from skyspeck.core.notes import counted, note
 from skyspeck.core.recipe import Recipe
@@ -54,6 +55,7 @@ class Run:
     seed: int = 0
     device: str = "auto"
     target_gsd: float | None = None
+    band_numbers: tuple[int, ...] | None = None
     twins: Dataset | None = None
     val_is_coarse: bool = False
     init: tuple[Path, ModelCard] | None = None
@@ -70,6 +72,7 @@ class Outcome:
 def train_model(run: Run) -> Outcome:
     """Train in `run.folder`, from its checkpoint if it has one."""
     device = choose_device(run.device)
+    reuse_freed_memory(256)
     plan = make_plan(run.train, run.arch, _paired(run), run.target_gsd, run.init[1] if run.init else None)
     val = _validation_set(run, plan.recipe)
     tensors, record = _state(run, plan)
@@ -79,7 +82,7 @@ def train_model(run: Run) -> Outcome:
     task.prepare(plan.sizes, fresh=not tensors and not run.init)
     if run.init and not tensors:
         start_from(task.network, plan.card.classes, *run.init)
-    card = plan.card.replace(**task.describe())
+    card = plan.card.replace(band_numbers=run.band_numbers, **task.describe())
     if plan.recipe.crop is None or plan.recipe.crop % card.tiling.multiple:
         raise SettingsError(f"{run.arch} needs a crop that is a multiple of {card.tiling.multiple} pixels.")
     trainer = Trainer(task, device)
@@ -89,8 +92,9 @@ def train_model(run: Run) -> Outcome:
     twins = [scene.open for scene in run.twins.scenes] if run.twins else None
     sampler = Sampler(plan.dataset, plan.scales, card, plan.recipe, run.seed, twins)
     note(
-        f"Training {run.arch} on {counted(len(plan.sizes), 'object')} in {counted(len(plan.scales), 'scene')}, "
-        f"at {card.working_scale:g}× scale in {plan.recipe.crop} px crops, on {device} in {trainer.precision}."
+        f"Training {run.arch} on {counted(len(plan.sizes), 'object')} in "
+        f"{counted(len(plan.scales), 'scene')}, at {card.working_scale:g}× scale in "
+        f"{plan.recipe.crop} px crops, on {device} in {trainer.precision}."
     )
 
     glimpse = sample_of(val, _QUICK_LOOK_GFLOP / max(card.gflops, 1) * (640 / card.working_scale) ** 2)
@@ -124,12 +128,19 @@ def train_model(run: Run) -> Outcome:
 
 
 def _paired(run: Run) -> Recipe:
-    """With real pairs, how much coarser they are is measured, unless the recipe states it."""
-    if run.twins is None or run.recipe.coarsen > 1:
+    """With real pairs, how much coarser they are is measured. A factor that the recipe states must agree."""
+    if run.twins is None:
         return run.recipe
     pairs = zip(run.train.scenes, run.twins.scenes, strict=True)
     factor = statistics.median(sharp.info.width / coarse.info.width for sharp, coarse in pairs)
-    return run.recipe.model_copy(update={"coarsen": round(factor, 1)})
+    if run.recipe.coarsen == 1:
+        return run.recipe.model_copy(update={"coarsen": round(factor, 1)})
+    if not 0.9 < factor / run.recipe.coarsen < 1.1:
+        raise SettingsError(
+            f"The images in --pairs are {factor:.2g}× coarser than the labelled ones, and the recipe is for "
+            f"{run.recipe.coarsen:g}×. Pass --set coarsen={factor:.2g}."
+        )
+    return run.recipe
 
 
 def _validation_set(run: Run, recipe: Recipe) -> Dataset:
@@ -153,7 +164,8 @@ def _validation_set(run: Run, recipe: Recipe) -> Dataset:
     from skyspeck.datasets.coarsening import coarsened
 
     note(
-        f"The validation scenes are taken to be as sharp as the training ones, and are degraded {recipe.coarsen:g}×."
+        f"The validation scenes are taken to be sharp, like the training ones, and "
+        f"are degraded {recipe.coarsen:g}×."
     )
     return coarsened(val, recipe.coarsen, recipe.preset, 0)
 

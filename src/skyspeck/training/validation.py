@@ -30,7 +30,7 @@ def validate(card: ModelCard, runtime: Runtime, dataset: Dataset) -> Validation:
 
 
 def sample_of(dataset: Dataset, pixels: float) -> Dataset:
-    """About so many pixels of a set, from scenes spread evenly through it, for a quick look during training."""
+    """About so many pixels of a set, from scenes spread evenly through it, for a quick look."""
     areas = [s.info.width * s.info.height if s.complete is None else s.complete.area for s in dataset.scenes]
     every = max(1, round(sum(areas) / pixels))
     scenes = dataset.scenes[::every]

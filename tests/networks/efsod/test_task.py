@@ -146,13 +146,13 @@ def test_the_controls_train_the_detector_alone_with_no_sharp_twin(name, side):
 
 def test_the_generator_refuses_to_train_without_sharp_images():
     with pytest.raises(SettingsError, match="--recipe coarse"):
-        EfsodTask.fit_recipe(EfsodRecipe(coarsen=1), np.array([20.0]))
+        EfsodTask.fit_recipe(EfsodRecipe(coarsen=1), np.array([20.0]), 1)
 
 
 def test_the_controls_crop_the_same_ground():
     lengths = np.linspace(5, 45, 50)
-    coarse = EfsodTask.fit_recipe(EfsodRecipe(), lengths)
-    sharp = EfsodTask.fit_recipe(EfsodRecipe(**RECIPES["sharp"]), 4 * lengths)
+    coarse = EfsodTask.fit_recipe(EfsodRecipe(), lengths, 1)
+    sharp = EfsodTask.fit_recipe(EfsodRecipe(**RECIPES["sharp"]), 4 * lengths, 1)
     assert (coarse.crop, sharp.crop) == (64, 256)
 
 

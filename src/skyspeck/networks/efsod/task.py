@@ -40,7 +40,7 @@ class EfsodTask(Task[EfsodRecipe]):
         self.discriminator: Discriminator | None = None
 
     @classmethod
-    def fit_recipe(cls, recipe: EfsodRecipe, lengths: Array) -> EfsodRecipe:
+    def fit_recipe(cls, recipe: EfsodRecipe, lengths: Array, classes: int) -> EfsodRecipe:
         """A crop holds the larger objects with some ground around them, and is the same for each control."""
         if recipe.upsampler == "generator" and recipe.coarsen == 1:
             raise SettingsError(

@@ -23,7 +23,7 @@ _WARM = math.log(0.04 / 0.96)
 _NEAR_PEAK = 0.7
 """Nor do cells with less than this share of their warmest neighbour's heat."""
 _PRIOR = math.log(0.02 / 0.98)
-_HEAT_POWER = 0.4
+_HEAT_POWER = 0.3
 
 
 class Maps(NamedTuple):
@@ -81,7 +81,7 @@ class Speck(Network):
         self.locate = nn.Linear(head, BOX_VALUES)
         self.register_buffer("diagonal", torch.tensor([0, 1, 1]), persistent=False)
         nn.init.normal_(self.place.weight, std=0.1)
-        for layer, bias in ((self.heat, _PRIOR), (self.classify, _PRIOR), (self.locate, 0.0)):
+        for layer, bias in ((self.heat, _PRIOR - 1), (self.classify, _PRIOR), (self.locate, 0.0)):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
 
@@ -100,7 +100,7 @@ class Speck(Network):
         ]
         within = (places - 4 * (places / 4).floor()).long()
         features = self.mix(self.read(torch.cat(seen, dim=1)) + self.place(within[:, 0] * 4 + within[:, 1]))
-        centres = (places[:, [1, 0]] + 0.5) * STRIDE
+        centres = (places.flip(1) + 0.5) * STRIDE
         with torch.autocast(cells.device.type, enabled=False):  # Half precision would cost box accuracy.
             return self.classify(features.float()), self.locate(features.float()), centres
 

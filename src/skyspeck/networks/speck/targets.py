@@ -11,6 +11,8 @@ from skyspeck.networks.task import Batch
 
 _REACH = 4
 """Cells further than this from an object's own cell have none of its heat."""
+_SPREAD, _WIDEST = 0.15, 5.0
+"""σ as a share of a side, and its limit in pixels."""
 _OWNED = 0.02
 
 
@@ -28,8 +30,8 @@ class Targets(NamedTuple):
     counted: Tensor
 
 
-def make_targets(batch: Batch, spread: float, widest: float) -> Targets:
-    """Heat is a Gaussian whose σ is `spread` of each side of the box, and at most `widest` pixels."""
+def make_targets(batch: Batch) -> Targets:
+    """Heat is a Gaussian along the box's own axes. It is kept narrow, so that few cells reach the head."""
     crops, height, width = batch.labelled.shape[0], *(side // STRIDE for side in batch.labelled.shape[1:])
     device = batch.boxes.device
     objects = batch.taught.flatten().nonzero()[:, 0]
@@ -38,7 +40,11 @@ def make_targets(batch: Batch, spread: float, widest: float) -> Targets:
     columns = (boxes[:, 0] / STRIDE).long().clamp(0, width - 1) + steps
     rows = (boxes[:, 1] / STRIDE).long().clamp(0, height - 1) + steps[:, None]
     dx, dy = (columns + 0.5) * STRIDE - boxes[:, 0], (rows + 0.5) * STRIDE - boxes[:, 1]
-    cos, sin, sigma = boxes[:, 4].cos(), boxes[:, 4].sin(), (spread * boxes[:, 2:4]).clamp(STRIDE / 2, widest)
+    cos, sin, sigma = (
+        boxes[:, 4].cos(),
+        boxes[:, 4].sin(),
+        (_SPREAD * boxes[:, 2:4]).clamp(STRIDE / 2, _WIDEST),
+    )
     distance = ((dx * cos + dy * sin) / sigma[:, 0]) ** 2 + ((dy * cos - dx * sin) / sigma[:, 1]) ** 2
     glow = torch.exp((distance[:, _REACH, _REACH, None, None] - distance).clamp(max=0) / 2)
     inside = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
@@ -60,7 +66,7 @@ def make_targets(batch: Batch, spread: float, widest: float) -> Targets:
 def _ignored(batch: Batch, height: int, width: int) -> Tensor:
     """(B, H/4, W/4): the cells within a cell of an ignored object's bounds."""
     boxes = batch.boxes
-    reach = boxes[..., 2:4] * boxes[..., 4:].cos() + boxes[..., [3, 2]] * boxes[..., 4:].sin().abs()
+    reach = boxes[..., 2:4] * boxes[..., 4:].cos() + boxes[..., 2:4].flip(-1) * boxes[..., 4:].sin().abs()
     centres = (torch.arange(max(height, width), device=boxes.device) + 0.5) * STRIDE
     within = F.relu(
         reach[..., None] / 2 + STRIDE / 2 - (centres - boxes[..., :2, None]).abs()

@@ -20,6 +20,11 @@ from skyspeck.networks.speck.network import Speck
 from skyspeck.networks.speck.targets import make_targets
 from skyspeck.networks.task import Batch, Phase, Progress, Task
 
+_NEAR = 0.2
+"""The head learns from every cell whose true heat is above this."""
+_HARD_CELLS = 16
+"""It also learns from this many other cells for each crop."""
+
 
 class SpeckRecipe(Recipe):
     encoder: str = "mobilenetv4_conv_small.e2400_r224_in1k"
@@ -34,12 +39,6 @@ class SpeckRecipe(Recipe):
     """The learning rate."""
     decay: NonNegativeFloat = 0.05
     """Weight decay."""
-    muon: bool = True
-    spread: float = 0.15
-    widest: float = 5.0
-    box_gain: float = 3.0
-    hard: int = 16
-    taught_heat: float = 0.2
 
 
 class SpeckTask(Task[SpeckRecipe]):
@@ -53,21 +52,16 @@ class SpeckTask(Task[SpeckRecipe]):
         self.network = Speck(card, recipe.encoder, recipe.neck, recipe.head)
 
     @classmethod
-    def fit_classes(cls, recipe: SpeckRecipe, lengths: Array, classes: int) -> SpeckRecipe:
+    def fit_recipe(cls, recipe: SpeckRecipe, lengths: Array, classes: int) -> SpeckRecipe:
         """Scale by powers of two, and only as far as needed: enlarging costs speed, and shrinking detail."""
-        small, median = np.percentile(lengths, [5, 50])
+        small, median, large = np.percentile(lengths, [5, 50, 97])
         enough = 14 if classes == 1 else 26  # Telling classes apart takes more pixels than finding them.
         doublings = min(2, math.ceil(math.log2(enough / median)))
         if doublings <= 0:
             doublings = min(0, max(math.floor(math.log2(52 / median)), math.ceil(math.log2(8 / small))))
-        return recipe.model_copy(update={"working_scale": recipe.working_scale or 2.0**doublings})
-
-    @classmethod
-    def fit_recipe(cls, recipe: SpeckRecipe, lengths: Array) -> SpeckRecipe:
-        crop = int(
-            np.clip(32 * round(np.percentile(lengths, 97) * (recipe.working_scale or 1) / 32), 128, 320)
-        )
-        return recipe.model_copy(update={"crop": recipe.crop or crop})
+        scale = recipe.working_scale or 2.0**doublings
+        crop = recipe.crop or int(np.clip(32 * round(large * scale / 32), 128, 320))
+        return recipe.model_copy(update={"working_scale": scale, "crop": crop})
 
     def prepare(self, sizes: Array, fresh: bool) -> None:
         if fresh:
@@ -77,36 +71,32 @@ class SpeckTask(Task[SpeckRecipe]):
         return {"tiling": Tiling(multiple=16, preferred=1408)}
 
     def phases(self) -> list[Phase]:
+        """Muon for the hidden layers. AdamW for the first and last ones, depthwise kernels and the rest."""
         network, lr, decay = self.network, self.recipe.lr, self.recipe.decay
-        ends = {
-            next(network.parameters()),
-            network.heat.weight,
-            network.classify.weight,
-            network.locate.weight,
-        }
-        ends.add(network.place.weight)
-        hidden = [p for p in network.parameters() if p.ndim > 1 and p.shape[1] > 1 and p not in ends]
-        hidden = hidden if self.recipe.muon else []
-        rest = [p for p in network.parameters() if p not in set(hidden)]
-        groups = [{"params": [p for p in rest if p.ndim > 1]}]
-        groups.append({"params": [p for p in rest if p.ndim == 1], "weight_decay": 0.0})
-        optimisers = [torch.optim.AdamW(groups, lr, weight_decay=decay, fused=True)]
-        if hidden:
-            optimisers.append(Muon(hidden, lr, decay, half=runs_bf16(hidden[0].device)))
-        return [Phase(self, optimisers)]
+        outer = (network.heat, network.place, network.classify, network.locate)
+        ends = {next(network.parameters()), *(layer.weight for layer in outer)}
+        matrices = [p for p in network.parameters() if p.ndim > 1]
+        hidden = [p for p in matrices if p.shape[1] > 1 and p not in ends]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in matrices if p.shape[1] == 1 or p in ends]},
+            {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        adam = torch.optim.AdamW(groups, lr, weight_decay=decay, fused=True)
+        return [Phase(self, [adam, Muon(hidden, lr, decay, half=runs_bf16(hidden[0].device))])]
 
     def forward(self, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         maps = self.network.maps(batch.pixels)
         with torch.no_grad(), torch.autocast(batch.pixels.device.type, enabled=False):
-            targets = make_targets(batch, self.recipe.spread, self.recipe.widest)
+            targets = make_targets(batch)
         heat = maps.heat.float().flatten()
 
         # The head learns near every centre, and wherever else the heat is highest: its own likely mistakes.
-        near = targets.heat > self.recipe.taught_heat
+        near = targets.heat > _NEAR
         warmest = heat.detach().masked_fill(near | ~targets.counted, -torch.inf)
-        picked = warmest.topk(min(len(heat), self.recipe.hard * len(batch.pixels))).indices
+        picked = warmest.topk(min(len(heat), _HARD_CELLS * len(batch.pixels))).indices
         chosen = (near.index_fill(0, picked, True) & targets.counted).nonzero()[:, 0]
-        cells = torch.stack(torch.unravel_index(chosen, maps.heat[:, 0].shape), dim=1)
+        height, width = maps.heat.shape[2:]
+        cells = torch.stack([chosen // (height * width), chosen // width % height, chosen % width], dim=1)
         logits, values, centres = self.network.look(maps, cells)
 
         owner = targets.owner[chosen]
@@ -118,10 +108,12 @@ class SpeckTask(Task[SpeckRecipe]):
         glow = targets.heat[chosen] * owned
         share = glow / glow.new_zeros(batch.classes.numel()).index_add(0, owner, glow)[owner].clamp(min=1e-6)
         objects, mass = batch.taught.sum().clamp(min=4), targets.heat.sum().clamp(min=16)
+        # Focal loss would leave every cell lukewarm. Plain entropy keeps empty ground cold, and so cheap.
+        entropy = F.binary_cross_entropy_with_logits(heat, targets.heat, reduction="none")
         losses = {
-            "heat": 4 * (_quality_focal(heat, targets.heat) * targets.counted).sum() / mass,
-            "class": 2 * _quality_focal(logits, quality).sum() / mass,
-            "box": self.recipe.box_gain * (share * (1 - overlap + distance)).sum() / objects,
+            "heat": (entropy * targets.counted).sum() / mass,
+            "class": 4 * _quality_focal(logits, quality).sum() / mass,
+            "box": 5 * (share * (1 - overlap + distance)).sum() / objects,
         }
         if self.network.oriented:
             losses["angle"] = 2 * (share * angle_errors(values, truth[:, 4])).sum() / objects

@@ -1,0 +1,85 @@
+"""The `demo` command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from skyspeck.api.model import load
+from skyspeck.core.notes import counted
+
+_SYNTHETIC = "synthetic-town.tif"
+_SIDE, _GSD, _SEED = 2400, 0.1, 3
+
+
+@dataclass(frozen=True)
+class Demo:
+    """What the demo wrote. `drawn` is the number of vehicles in the synthetic scene, if that was used."""
+
+    files: list[Path]
+    image: str
+    objects: int
+    drawn: int | None
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "files": [str(file) for file in self.files],
+            "synthetic": self.drawn is not None,
+        }
+
+    def __str__(self) -> str:
+        lines = [f"Found {counted(self.objects, 'vehicle')} in {self.image}."]
+        if self.drawn is not None:
+            lines.append(f"That scene is synthetic, with {self.drawn:,} drawn in it. Real imagery is harder.")
+        return "\n".join(
+            [*lines, *(f"Wrote {file}" for file in self.files), f"Open {self.files[-1]} in a browser."]
+        )
+
+
+def demo(
+    image: str | Path | None = None,
+    output: str | Path = "demo",
+    *,
+    gsd: float | None = None,
+    overwrite: bool = False,
+) -> Demo:
+    """Find vehicles with the bundled model, and write a GeoPackage, a picture and a page.
+
+    Args:
+        image: An overhead image. Without one, a synthetic town is rendered.
+        output: The folder to write to.
+        gsd: The image's metres per pixel, if it doesn't state them.
+        overwrite: Replace the files of an earlier demo.
+    """
+    from skyspeck.core.atomic import check_free
+    from skyspeck.imagery.finding import plain_path
+
+    stem = plain_path(str(image or _SYNTHETIC)).stem
+    results = [Path(output) / f"{stem}-vehicles{suffix}" for suffix in (".gpkg", ".png", ".html")]
+    files = results if image else [Path(output) / _SYNTHETIC, *results]
+    for file in files:
+        check_free(file, overwrite)
+    drawn = None if image else _write_town(files[0], overwrite)
+    found = load().detect(image or files[0], gsd=gsd)
+    for file in results:
+        found.save(file, overwrite=overwrite)
+    return Demo(files, found.scene.name, len(found), drawn)
+
+
+def _write_town(path: Path, overwrite: bool) -> int:
+    """The town stands in the open Atlantic, where nobody can take it for a real one."""
+    from rasterio.crs import CRS
+
+    from skyspeck.core.atomic import atomic
+    from skyspeck.core.georeference import Georeference
+    from skyspeck.core.scene_info import Region, SceneInfo
+    from skyspeck.imagery.scene import Window
+    from skyspeck.imagery.town import render_town
+    from skyspeck.imagery.writing import write_scene
+
+    pixels, vehicles = render_town(_SIDE, _GSD, _SEED)
+    place = Georeference((_GSD, 0, 500_000, 0, -_GSD, 3_000_000), CRS.from_epsg(32624).to_wkt())
+    with atomic(path, overwrite) as draft:
+        info = SceneInfo(path.name, _SIDE, _SIDE, georeference=place, gsd=_GSD)
+        write_scene(draft, info, [(Region(0, 0, _SIDE, _SIDE), Window(pixels))])
+    return len(vehicles)

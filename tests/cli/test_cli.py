@@ -1,0 +1,143 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from synthetic import draw_scene, write_geotiff
+
+import skyspeck
+from skyspeck.cli.main import COMMANDS, run
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_geotiff(tmp_path / "scene.tif", draw_scene(400, 300, seed=5)[0])
+    return tmp_path
+
+
+def modules_after(arguments, **options):
+    """The top-level modules that a command imports, in a process of its own."""
+    program = (
+        "import sys; from skyspeck.cli.main import run; assert run(sys.argv[1:]) == 0;"
+        "print(*{name.split('.')[0] for name, module in sys.modules.items() if module})"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help_and_a_function(command, capsys):
+    assert run([command, "--help"]) == 0
+    assert "--json" in capsys.readouterr().out
+    assert command in skyspeck.__all__
+
+
+def test_help_imports_no_heavy_library():
+    assert not modules_after(["train", "--help"]) & {"numpy", "torch", "rasterio", "openvino", "pydantic"}
+
+
+def test_detection_needs_no_torch_and_sends_no_telemetry(here):
+    (here / "home").mkdir()
+    environment = os.environ | {"HOME": str(here / "home")}
+    loaded = modules_after(["detect", "scene.tif", "-o", "found.gpkg", "--device", "cpu"], env=environment)
+    assert "openvino" in loaded
+    assert not loaded & {"torch", "onnxruntime", "openvino_telemetry", "pandas"}
+    assert not any((here / "home").iterdir())
+
+
+def test_json_is_one_object_on_stdout(here, trained, capsys):
+    assert run(["detect", "scene.tif", "--model", str(trained.folder), "-o", "found.csv", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    header, *rows = (here / "found.csv").read_text(encoding="utf-8-sig").splitlines()
+    assert header.startswith("image,class,score,xmin,ymin,xmax,ymax,cx,cy,w,h,angle,lon,lat")
+    assert (result["images"], result["objects"]) == (1, len(rows))
+    assert rows
+
+
+def test_one_run_writes_a_layer_a_page_and_counts(here, trained):
+    area = "500000,4999850,500096,5000000"
+    found = skyspeck.detect(
+        "scene.tif", "a.geojson", model=trained, aoi=area, report="a.html", counts="a.csv"
+    )
+    rows = [line.split(",") for line in (here / "a.csv").read_text(encoding="utf-8-sig").splitlines()[1:]]
+    assert found.objects == len(json.loads((here / "a.geojson").read_text())["features"]) > 0
+    assert sum(int(row[5]) for row in rows) == found.objects
+    assert float(rows[0][6]) == pytest.approx(0.096 * 0.150)
+    assert (here / "a.html").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("detect absent.tif -o out.gpkg", ["absent.tif", "not exist"]),
+        ("detect short.tif -o out.gpkg", ["short.tif", "cut short"]),
+        ("detect short.tif -o taken.csv --overwrite", ["short.tif", "cut short"]),
+        ("detect scene.tif -o out.gpkg --model folder", ["folder", "not a model", "card.json"]),
+        ("detect scene.tif -o out.gpkg --model broken", ["model.int8.onnx", "truncated"]),
+        ("detect scene.tif -o taken.csv", ["taken.csv", "already exists", "--overwrite"]),
+        ("detect scene.tif -o out.csv --report taken.csv", ["taken.csv", "already exists"]),
+        ("detect scene.tif -o scene.tif --overwrite", ["scene.tif", "one of the images"]),
+        ("detect scene.tif -o out.xyz", ["out.xyz", ".gpkg"]),
+        ("detect scene.tif -o out.csv --min-score 50", ["--min-score", "0 to 1"]),
+        ("detect scene.tif -o out.csv --bands red", ["commas"]),
+        ("detect scene.tif", ["--output"]),
+        ("info folder", ["folder", "not a model"]),
+    ],
+)
+def test_a_mistake_is_a_line_or_two_and_nothing_changes(here, trained, capsys, arguments, words):
+    (here / "short.tif").write_bytes((here / "scene.tif").read_bytes()[:100_000])
+    (here / "taken.csv").write_text("mine")
+    (here / "folder").mkdir()
+    shutil.copytree(trained.folder, here / "broken")
+    os.truncate(here / "broken" / "model.int8.onnx", 5000)
+    before = {path: path.is_file() and path.read_bytes() for path in here.iterdir()}
+    assert run(arguments.split()) != 0
+    out, message = capsys.readouterr()
+    assert not out
+    assert len(message.splitlines()) <= 2
+    assert all(word in message for word in words), message
+    assert {path: path.is_file() and path.read_bytes() for path in here.iterdir()} == before
+
+
+def test_the_demo_finds_the_vehicles_that_it_drew(here):
+    result = skyspeck.demo()
+    assert result.objects == pytest.approx(result.drawn, rel=0.08)
+    assert "synthetic" in str(result)
+    assert [file.suffix for file in result.files if file.stat().st_size] == [".tif", ".gpkg", ".png", ".html"]
+
+
+@pytest.mark.parametrize("gsd", [0.04, 0.12, 0.3])
+def test_the_starter_finds_the_scale_of_a_plain_photograph(gsd):
+    import cv2
+
+    from skyspeck.evaluation.scoring import score
+    from skyspeck.imagery.town import render_town
+
+    pixels, vehicles = render_town(1000, 0.1, seed=3)
+    photograph = cv2.resize(pixels, None, fx=0.1 / gsd, fy=0.1 / gsd, interpolation=cv2.INTER_AREA)
+    found = skyspeck.load("vehicles").detect(photograph)
+    assert score([vehicles.as_kind("upright").moved(scale=0.1 / gsd)], [found]).ap50 > 0.8
+
+
+def test_the_starter_is_small_and_gives_credit():
+    folder = skyspeck.core.model_folder.locate("vehicles")
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 3e6
+    assert all(credit in str(skyspeck.info("vehicles")) for credit in ("KIT AIS", "Yauhen Kharuzhy"))
+
+
+def test_found_objects_filter_plot_and_become_a_frame(here, trained):
+    found = skyspeck.load(trained).detect("scene.tif")
+    best = found[found.scores >= np.median(found.scores)]
+    frame = best.to_geopandas()
+    assert (len(frame), frame.crs.to_epsg()) == (len(best), 32631)
+    assert 0 < len(best) < len(found)
+    assert best.plot().shape == (300, 400, 3)
+    assert best.plot()._repr_png_().startswith(b"\x89PNG")
+    assert "<iframe" in best._repr_html_()

@@ -1,0 +1,109 @@
+from functools import partial
+
+import cv2
+import numpy as np
+import pytest
+import shapely
+from synthetic import NAMES, draw_scene
+
+from skyspeck.core import geometry
+from skyspeck.core.card import Bands, ModelCard
+from skyspeck.core.objects import Objects
+from skyspeck.core.recipe import Recipe
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.dataset import Dataset, LabelledScene
+from skyspeck.imagery.scene import ArrayScene
+from skyspeck.sampling import pool
+from skyspeck.sampling.augmentation import random_colours
+from skyspeck.sampling.crop import warp
+from skyspeck.sampling.sampler import Sampler
+
+PLAIN = {"hue": 0, "saturation": 0, "exposure": 0, "contrast": 0, "crop": 96, "batch": 12}
+
+
+def sampler(scenes=2, side=384, scale=1.0, kind="upright", complete=None, paired=False, **settings):
+    labelled, twins = [], []
+    for seed in range(scenes):
+        pixels, rows = draw_scene(side, side, seed, spacing=64)
+        objects = Objects(geometry.from_bounds(rows[:, 1:]), rows[:, 0], NAMES, kind)
+        labelled.append(
+            LabelledScene(SceneInfo(str(seed), side, side), objects, partial(ArrayScene, pixels), complete)
+        )
+        twins.append(
+            partial(ArrayScene, cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+        )
+    recipe, card = Recipe(**PLAIN | settings), ModelCard(arch="speck", classes=NAMES, working_scale=scale)
+    scales = [np.full(2, scale / recipe.coarsen)] * scenes
+    return Sampler(
+        Dataset(tuple(labelled), NAMES, kind, "test"), scales, card, recipe, 0, twins if paired else None
+    )
+
+
+def bright(pixels):
+    return pixels.max(axis=2) > 165
+
+
+def boxed(objects, side, factor=1):
+    rows, columns = (np.mgrid[:side, :side] + 0.5) / factor
+    return shapely.intersects_xy(shapely.union_all(geometry.polygons(objects.boxes)).buffer(1), columns, rows)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"scale": 0.5},
+        {"scale": 1.5},
+        {"mosaic": 1},
+        {"kind": "oriented"},
+        {"coarsen": 2, "preset": "clean", "mosaic": 0.5},
+        {"coarsen": 2, "paired": True},
+    ],
+    ids=str,
+)
+def test_boxes_lie_on_their_objects(settings):
+    crops = sampler(**settings).crops(0)
+    assert sum(len(crop.objects) for crop in crops) >= len(crops)
+    for crop in crops:
+        assert not (bright(crop.pixels) & ~boxed(crop.objects, 96)).any()
+        if crop.sharp is not None:
+            assert not (bright(crop.sharp) & ~boxed(crop.objects, 192, 2)).any()
+        for cx, cy, *_ in crop.objects.boxes[~crop.objects.difficult]:
+            assert bright(crop.pixels)[int(cy), int(cx)]
+
+
+def test_upright_boxes_are_not_inflated():
+    sides = np.concatenate([crop.objects.boxes[:, 2:4] for crop in sampler(zoom=0).crops(0)])
+    assert sides.max() == 35
+
+
+def test_ground_outside_the_labelled_area_is_no_background():
+    crops = sampler(complete=shapely.box(100, 100, 150, 150), object_share=0, zoom=0).crops(0)
+    assert all(abs(crop.labelled.sum() - 2500) < 300 for crop in crops)
+
+
+def test_memory_stays_bounded_while_all_scenes_get_their_turn(monkeypatch):
+    monkeypatch.setattr(pool, "_PIECE_BYTES", 2**20)
+    moving, seen = sampler(scenes=2, side=1280, cache_mb=3, batch=1), set()
+    for step in range(0, 400, 16):
+        last = moving.crops(step)
+        assert sum(held.pixels.nbytes for held in moving._pool.held.values()) <= 3 * 2**20
+        seen |= {(piece.scene.info.name, piece.region) for piece in moving._pool.held}
+    assert len(seen) == 18
+    assert (sampler(scenes=2, side=1280, cache_mb=3, batch=1).crops(step)[0].pixels == last[0].pixels).all()
+
+
+def test_many_bands_warp_as_one_does():
+    pixels = np.random.default_rng(0).random((90, 80, 7), dtype=np.float32)
+    matrix = np.array([[0, 2.0, -30], [-2.0, 0, 40]])
+    each = [warp(pixels[..., band : band + 1].copy(), matrix, (60, 50), (band,)) for band in range(7)]
+    assert warp(pixels, matrix, (60, 50), tuple(range(7))) == pytest.approx(np.dstack(each), abs=1e-4)
+
+
+def test_colours_change_alike_in_8_and_16_bits():
+    pixels = np.random.default_rng(0).integers(80, 160, (8, 8, 3), dtype=np.uint8)
+    wide = Bands(dtype="uint16", mean=tuple(np.multiply(Bands().mean, 257)), high=(65535,) * 3)
+    narrow = random_colours(np.random.default_rng(1), Recipe(hue=0.1), Bands())(pixels)
+    deep = random_colours(np.random.default_rng(1), Recipe(hue=0.1), wide)(pixels * np.float32(257))
+    assert np.abs(narrow.astype(int) - pixels).max() > 5
+    assert deep / 257 == pytest.approx(narrow, abs=1)

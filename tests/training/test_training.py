@@ -1,0 +1,172 @@
+import csv
+import json
+import math
+
+import cv2
+import numpy as np
+import pytest
+import shapely
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+from synthetic import UTM, draw_scene, write_coco, write_geotiff
+
+import skyspeck
+from skyspeck.core.errors import OutputError, SettingsError, TrainingError
+from skyspeck.networks.speck.task import SpeckTask
+from skyspeck.training import loop
+from skyspeck.training.budget import Budget
+from skyspeck.training.trainer import Trainer
+
+QUICK = ["weights=none", "crop=64", "batch=4", "export=none"]
+
+
+def quick(shapes, folder, *changes, **options):
+    return skyspeck.train(shapes[0], folder, val=shapes[1], device="cpu", set=[*QUICK, *changes], **options)
+
+
+def test_a_run_learns_and_leaves_a_whole_model(trained):
+    names = {"card.json", "weights.safetensors", "model.onnx", "model.int8.onnx", "log.csv", "report.html"}
+    assert {path.name for path in trained.folder.iterdir()} == names
+    assert trained.card.scores["ap50"] > 0.9
+    assert trained.card.scores["float_ap50"] - trained.card.scores["int8_ap50"] < 0.01
+    log = list(csv.DictReader((trained.folder / "log.csv").read_text().splitlines()))
+    assert int(log[-1]["step"]) == 260
+    assert float(log[-1]["rate"]) < 0.02
+
+
+@pytest.mark.parametrize("file", ["", "model.onnx", "model.int8.onnx"])
+def test_a_folder_or_one_onnx_file_finds_the_objects(trained, file):
+    pixels, rows = draw_scene(500, 333, seed=99)
+    model = skyspeck.load(trained.folder / file, device="cpu")
+    found = model.detect(pixels)
+    assert model.card == trained.card
+    assert len(found) == pytest.approx(len(rows), abs=2)
+    nearest = np.abs(found.bounds[:, None] - rows[:, 1:]).max(axis=2).argmin(axis=1)
+    assert np.median(np.abs(found.bounds - rows[nearest, 1:])) < 2
+    assert (found.classes == rows[nearest, 0]).mean() > 0.9
+
+
+def test_evaluate_agrees_with_validation_and_with_saved_detections(trained, shapes, tmp_path):
+    skyspeck.detect(
+        shapes[1].parent / "images", tmp_path / "found.csv", model=trained, min_score=0.01, device="cpu"
+    )
+    for source in ({"model": trained.folder, "device": "cpu"}, {"detections": tmp_path / "found.csv"}):
+        assert skyspeck.evaluate(shapes[1], **source).summary()["ap"] == pytest.approx(
+            trained.card.scores["ap"], abs=2e-3
+        )
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(shapes, tmp_path, monkeypatch):
+    quick(shapes, tmp_path / "whole", steps=8)
+    step = Trainer.step
+
+    def interrupted(self, batch, progress):
+        if progress.step == 5:
+            raise KeyboardInterrupt
+        return step(self, batch, progress)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "step", interrupted)
+        patch.setattr(loop, "_SECONDS_A_CHECKPOINT", 0)
+        quick(shapes, tmp_path / "broken", steps=8)
+    with pytest.raises(OutputError, match="--resume"):
+        quick(shapes, tmp_path / "broken", steps=8)
+    with pytest.raises(TrainingError, match="other seed"):
+        quick(shapes, tmp_path / "broken", steps=8, seed=1, resume=True)
+    quick(shapes, tmp_path / "broken", steps=8, resume=True)
+    whole, broken = (load_file(tmp_path / name / "weights.safetensors") for name in ("whole", "broken"))
+    assert all(torch.equal(whole[key], broken[key]) for key in whole)
+
+
+def test_a_diverging_loss_stops_with_the_last_good_weights(shapes, tmp_path, monkeypatch):
+    forward = SpeckTask.forward
+
+    def diverging(self, batch, progress):
+        return {
+            key: loss * (math.nan if progress.step >= 2 else 1)
+            for key, loss in forward(self, batch, progress).items()
+        }
+
+    monkeypatch.setattr(SpeckTask, "forward", diverging)
+    with pytest.raises(TrainingError, match="step 2"):
+        quick(shapes, tmp_path / "run", steps=100)
+    assert all(
+        value.isfinite().all() for value in load_file(tmp_path / "run" / "weights.safetensors").values()
+    )
+
+
+def test_init_carries_classes_over_by_name_and_adds_new_ones(trained, tmp_path):
+    data = [
+        write_coco(tmp_path, side, seeds, names=("new", "disc")) for side, seeds in (("a", [0]), ("b", [1]))
+    ]
+    card = quick(data, tmp_path / "run", "lr=1e-9", steps=1, init=trained.folder).card
+    old, new = (load_file(folder / "weights.safetensors") for folder in (trained.folder, tmp_path / "run"))
+    assert set(card.classes) == {"new", "disc"}
+    assert torch.allclose(new["classify.weight"][card.classes.index("disc")], old["classify.weight"][0])
+    assert torch.allclose(new["read.weight"], old["read.weight"])
+
+
+def test_four_deep_bands_and_points_train_and_detect(tmp_path):
+    features = []
+    for seed in range(4):
+        pixels, rows = draw_scene(192, 192, seed)
+        deep = np.dstack([pixels, pixels[..., 0]]).astype(np.uint16) * 40
+        place = UTM @ UTM.translation(5000 * seed, 0)
+        write_geotiff(tmp_path / f"scene{seed}.tif", deep, place)
+        for centre in (rows[:, 1:3] + rows[:, 3:]) / 2:
+            features.append({"type": "Feature", "geometry": shapely.Point(place @ centre).__geo_interface__})
+    crs = {"type": "name", "properties": {"name": "EPSG:32631"}}
+    (tmp_path / "points.geojson").write_text(
+        json.dumps({"type": "FeatureCollection", "crs": crs, "features": features})
+    )
+    run = skyspeck.train(tmp_path / "points.geojson", tmp_path / "run", steps=150, device="cpu", set=QUICK)
+    assert (run.card.kind, run.card.bands.count, run.card.gsd) == ("points", 4, pytest.approx(0.5, rel=1e-3))
+    assert run.card.scores["f1"] > 0.8
+    assert not skyspeck.load(run).detect(tmp_path / "scene0.tif").boxes[:, 2:].any()
+
+
+def test_a_target_resolution_is_recorded(shapes, tmp_path):
+    assert quick(shapes, tmp_path / "run", steps=1, gsd=0.5, target_gsd=1.0).card.gsd == 1.0
+
+
+def test_real_pairs_set_how_much_coarser_the_model_is(shapes, tmp_path):
+    (tmp_path / "coarse").mkdir()
+    for path in (shapes[0].parent / "images").iterdir():
+        cv2.imwrite(
+            str(tmp_path / "coarse" / f"{path.stem}.jpg"), cv2.resize(cv2.imread(str(path)), (80, 80))
+        )
+    assert quick(shapes, tmp_path / "run", steps=1, pairs=tmp_path / "coarse").card.recipe["coarsen"] == 3
+
+
+def test_a_model_is_never_overwritten_and_a_folder_has_one_writer(trained, shapes, tmp_path):
+    with pytest.raises(OutputError, match="finished model"):
+        quick(shapes, trained.folder, steps=1, resume=True)
+    with FileLock(tmp_path / ".lock"), pytest.raises(TrainingError, match="Another run"):
+        quick(shapes, tmp_path, steps=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"steps": 5, "minutes": 1}, "only one of"),
+        ({"minutes": 0}, "above zero"),
+        ({"arch": "spek"}, "Choose from speck"),
+        ({"set": ["bach=3"]}, "Did you mean batch"),
+        ({"set": ["batch=many"]}, "batch"),
+        ({"set": ["weights=none", "crop=100"]}, "multiple of 16"),
+        ({"recipe": "nonesuch"}, "neither a TOML file"),
+        ({"target_gsd": 2.0}, "--gsd"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_leaves_nothing_behind(shapes, tmp_path, options, message):
+    with pytest.raises(SettingsError, match=message):
+        skyspeck.train(shapes[0], tmp_path / "run", val=shapes[1], **options)
+    assert not any(tmp_path.iterdir())
+
+
+def test_each_budget_ends_its_schedule():
+    assert Budget(minutes=2).share(step=9, epoch=1, seconds=70, set_up=20) == 0.5
+    assert Budget(minutes=2).share(step=9, epoch=1, seconds=120, set_up=20) == 1
+    assert Budget(epochs=4).share(step=9, epoch=1, seconds=0, set_up=0) == 0.25
+    assert Budget(steps=18).share(step=9, epoch=1, seconds=0, set_up=0) == 0.5

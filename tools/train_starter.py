@@ -1,0 +1,148 @@
+"""Train the bundled `vehicles` model: python tools/train_starter.py FRAMES --steps 9000
+
+FRAMES is jekhor/aerial-cars-dataset in YOLO layout. Its frames and some rendered towns are brought to known
+resolutions, some through the degradation chain, and given to `skyspeck.train` like any other data.
+"""
+
+import argparse
+import math
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from zlib import crc32
+
+import cv2
+import numpy as np
+import shapely
+from rasterio.crs import CRS
+from safetensors.numpy import load_file, save_file
+
+import skyspeck
+from skyspeck.core import geometry, model_folder
+from skyspeck.core.geometry import Array
+from skyspeck.core.georeference import Georeference
+from skyspeck.core.objects import Objects
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.coarsening import coarsened
+from skyspeck.datasets.dataset import Dataset, LabelledScene
+from skyspeck.datasets.loading import load_dataset
+from skyspeck.datasets.saving import save_dataset
+from skyspeck.export.onnx import embed_card
+from skyspeck.imagery.scene import ArrayScene
+from skyspeck.imagery.town import render_town
+
+CAR_METRES = 4.6
+COPIES = ((0.2, "clean"), (0.2, "clean"), (0.2, "optical"), (0.32, "optical"), (0.48, "clean"))
+TOWNS, TOWN_GSD = 45, 0.1
+HELD_OUT = "MunichStreet02"
+SETTINGS = ["zoom=0.35", "hue=0.04", "saturation=0.5", "exposure=0.35", "contrast=0.35", "object_share=0.65"]
+DESCRIPTION = (
+    "Finds cars, vans, buses and lorries, as one class, in daylight RGB imagery of 0.05 to 0.5 m seen from "
+    "straight above. On an image of unknown resolution it looks for the scale itself, which needs a few "
+    "vehicles near the centre. It learnt from four real streets and from rendered towns, so expect misses "
+    "under trees, in deep shadow and beyond 0.3 m, and false alarms on boats, containers and roof fittings. "
+    "It is a place to start: train on your own labels with --init vehicles."
+)
+CREDITS = (
+    "Trained on jekhor/aerial-cars-dataset, and on scenes that skyspeck renders.",
+    "The MOS frames are from the KIT AIS data set, CC BY 3.0.",
+    "The DJI frames are by Yauhen Kharuzhy and the Minsk OpenStreetMap community, CC BY-SA.",
+)
+
+
+def with_outlines(pixels: Array, objects: Objects) -> Objects:
+    """A guessed rectangle inside each upright box, so that crops can turn freely without inflating it.
+
+    The box's shape says how far the vehicle is turned, and the edges inside it say which way.
+    """
+    grey = pixels.mean(axis=2).astype(np.float32)
+    slant = cv2.Sobel(grey, cv2.CV_32F, 1, 0) * cv2.Sobel(grey, cv2.CV_32F, 0, 1)
+    usual = np.median(objects.boxes[:, 2:4].max(axis=1))
+    outlines = []
+    for cx, cy, w, h, _ in objects.boxes:
+        slim = 0.46 if max(w, h) < 1.6 * usual else 0.28
+        turn = math.atan2(max(h - slim * w, 0), max(w - slim * h, 0))
+        inner = slant[max(0, int(cy - h / 3)) : int(cy + h / 3), max(0, int(cx - w / 3)) : int(cx + w / 3)]
+        shape = geometry.corners(np.array([[0, 0, 1, slim, -turn if inner.sum() > 0 else turn]]))[0]
+        outlines.append(shape / np.ptp(shape, axis=0) * [w, h] + [cx, cy])
+    return objects.replace(outlines=shapely.polygons(outlines))
+
+
+def placed(name: str, pixels: Array, objects: Objects, gsd: float) -> LabelledScene:
+    """A scene whose file will state its resolution."""
+    north = 10_000 * (crc32(name.encode()) % 800)  # Apart from the others, so that no leak is suspected.
+    place = Georeference((gsd, 0, 500_000, 0, -gsd, north + 1000 * len(name)), CRS.from_epsg(32631).to_wkt())
+    info = SceneInfo(name, pixels.shape[1], pixels.shape[0], georeference=place, gsd=gsd)
+    return LabelledScene(info, objects, partial(ArrayScene, pixels, info))
+
+
+def real_scenes(frames: Path) -> list[LabelledScene]:
+    """The frames state no resolution, so each sequence's follows from the length of its vehicles."""
+    sequences = defaultdict(list)
+    for scene in load_dataset(frames, merge_classes=["vehicle"]).scenes:
+        sequences[re.sub(r"\d+\.\w+$", "", scene.info.name), scene.info.width].append(scene)
+    scenes = []
+    for members in sequences.values():
+        gsd = CAR_METRES / np.median(np.concatenate([s.objects.boxes[:, 2:4].max(axis=1) for s in members]))
+        for scene in members:
+            with scene.open() as opened:
+                pixels = opened.read().pixels
+            scenes.append(
+                placed(Path(scene.info.name).stem, pixels, with_outlines(pixels, scene.objects), gsd)
+            )
+    return scenes
+
+
+def town(seed: int) -> LabelledScene:
+    pixels, vehicles = render_town(1400, TOWN_GSD, 1000 + seed)  # The demo's town is not among them.
+    upright = vehicles.replace(outlines=vehicles.shapes()).as_kind("upright")
+    return placed(f"town{seed}", pixels, upright, TOWN_GSD)
+
+
+def copy_of(scene: LabelledScene, number: int) -> LabelledScene:
+    gsd, preset = COPIES[number % len(COPIES)]
+    alone = Dataset((scene,), ("vehicle",), "upright", scene.info.name)
+    (copy,) = coarsened(alone, gsd / (scene.info.gsd or gsd), preset, number).scenes
+    return replace(copy, info=replace(copy.info, name=f"{scene.info.name}-{number}.tif"))
+
+
+def bundle(run: Path, folder: Path) -> None:
+    """The INT8 model, and the weights in half precision for --init and for GPUs."""
+    card = model_folder.read_card(run).replace(description=DESCRIPTION, credits=CREDITS, finds_scale=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(run / model_folder.INT8_ONNX, folder)
+    embed_card(folder / model_folder.INT8_ONNX, card)
+    weights = load_file(run / model_folder.WEIGHTS)
+    halved = {key: value.astype(np.float16) if value.ndim > 1 else value for key, value in weights.items()}
+    save_file(halved, folder / model_folder.WEIGHTS)
+    (folder / model_folder.CARD).write_text(card.to_json(), encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("frames", type=Path)
+    parser.add_argument("--steps", type=int, default=9000)
+    parser.add_argument("--run", type=Path, default=Path("runs/starter"), help="where to keep the whole run")
+    arguments = parser.parse_args()
+    sides = defaultdict(list)
+    for scene in real_scenes(arguments.frames):
+        sides["val" if HELD_OUT in scene.info.name else "train"] += map(
+            partial(copy_of, scene), range(len(COPIES))
+        )
+    sides["train"] += [copy_of(town(seed), seed) for seed in range(TOWNS)]
+    with tempfile.TemporaryDirectory() as scratch:
+        data, val = (Path(scratch) / side for side in ("train", "val"))
+        for folder in (data, val):
+            save_dataset(
+                Dataset(tuple(sides[folder.name]), ("vehicle",), "upright", folder.name), folder, "coco"
+            )
+        skyspeck.train(data, arguments.run, val=val, steps=arguments.steps, set=SETTINGS)
+    bundle(arguments.run, Path(skyspeck.__file__).parent / "models" / model_folder.STARTER)
+
+
+if __name__ == "__main__":
+    main()
