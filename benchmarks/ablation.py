@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from studies.jobs import Conditions, Job, make_job, read_result, run_jobs
+from studies.speed import measure_speeds
 from studies.study import Study, find_studies
 from studies.tables import LEGEND, figures_of, study_table
 
@@ -70,8 +71,6 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def time_runs(jobs: Sequence[Job], output: Path) -> None:
     """Earlier times are replaced whole, since only times from one pass compare."""
-    from studies.speed import measure_speeds  # A machine that only trains may lack OpenVINO.
-
     results = {job.name: read_result(job, output / "results") for job in jobs}
     cards = {
         name: ModelCard.from_json(json.dumps(result["card"]), name)

@@ -1,4 +1,4 @@
-"""Train the bundled `vehicles` model: python tools/train_starter.py FRAMES --steps 9000
+"""Train the bundled `vehicles` model: python tools/train_starter.py FRAMES --steps 4000
 
 FRAMES is jekhor/aerial-cars-dataset in YOLO layout. Its frames and some rendered towns are brought to known
 resolutions, some through the degradation chain, and given to `skyspeck.train` like any other data.
@@ -19,7 +19,7 @@ import cv2
 import numpy as np
 import shapely
 from rasterio.crs import CRS
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 import skyspeck
 from skyspeck.core import geometry, model_folder
@@ -37,9 +37,12 @@ from skyspeck.imagery.town import render_town
 
 CAR_METRES = 4.6
 COPIES = ((0.2, "clean"), (0.2, "clean"), (0.2, "optical"), (0.32, "optical"), (0.48, "clean"))
-TOWNS, TOWN_GSD = 45, 0.1
+TOWNS, TOWN_GSD = 70, 0.1
 HELD_OUT = "MunichStreet02"
-SETTINGS = ["zoom=0.35", "hue=0.04", "saturation=0.5", "exposure=0.35", "contrast=0.35", "object_share=0.65"]
+SETTINGS = ["zoom=0.35", "hue=0.04", "saturation=0.5", "exposure=0.35", "contrast=0.35", "object_share=0.7"]
+SETTINGS += ["tint=0.2", "lr=0.001"]
+THRESHOLD = 0.35
+"""Validation chooses a higher one, but on imagery from other places every score is lower."""
 DESCRIPTION = (
     "Finds cars, vans, buses and lorries, as one class, in daylight RGB imagery of 0.05 to 0.5 m seen from "
     "straight above. On an image of unknown resolution it looks for the scale itself, which needs a few "
@@ -113,19 +116,20 @@ def copy_of(scene: LabelledScene, number: int) -> LabelledScene:
 def bundle(run: Path, folder: Path) -> None:
     """The INT8 model, and the weights in half precision for --init and for GPUs."""
     card = model_folder.read_card(run).replace(description=DESCRIPTION, credits=CREDITS, finds_scale=True)
+    card = card.replace(thresholds={"vehicle": THRESHOLD}, scores={})  # The scores were at another.
     folder.mkdir(parents=True, exist_ok=True)
-    shutil.copy(run / model_folder.INT8_ONNX, folder)
+    shutil.copyfile(run / model_folder.INT8_ONNX, folder / model_folder.INT8_ONNX)
     embed_card(folder / model_folder.INT8_ONNX, card)
     weights = load_file(run / model_folder.WEIGHTS)
     halved = {key: value.astype(np.float16) if value.ndim > 1 else value for key, value in weights.items()}
-    save_file(halved, folder / model_folder.WEIGHTS)
+    (folder / model_folder.WEIGHTS).write_bytes(save(halved))
     (folder / model_folder.CARD).write_text(card.to_json(), encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("frames", type=Path)
-    parser.add_argument("--steps", type=int, default=9000)
+    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--run", type=Path, default=Path("runs/starter"), help="where to keep the whole run")
     arguments = parser.parse_args()
     sides = defaultdict(list)

@@ -9,37 +9,42 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openvino
 import torch
 
 from skyspeck.core.card import ModelCard
 from skyspeck.core.machine import cores
 from skyspeck.core.notes import counted, note
-from skyspeck.detection.openvino_runtime import OpenVinoRuntime
+from skyspeck.detection.runtime import Runtime
 from skyspeck.export.onnx import export_onnx
 from skyspeck.networks.architectures import make_recipe, task_type
 
-_ROUNDS = 5
-_TILES_A_STREAM = 4
+_ROUNDS = 3
+_TILES_A_STREAM = 2
 
 
 def measure_speeds(cards: Mapping[str, ModelCard]) -> dict[str, Any]:
     """The processor, and each card's milliseconds for a megapixel of imagery."""
-    times = {}
+    import openvino  # A machine that only trains may lack it.
+
+    from skyspeck.detection.openvino_runtime import OpenVinoRuntime
+
+    times, runtimes = {}, {}
     for number, (name, card) in enumerate(cards.items(), 1):
         note(f"Timing {number} of {len(cards)}.")
-        times[name] = _ms_per_megapixel(card)
+        torch.manual_seed(0)
+        network = task_type(card.arch)(card, make_recipe(card.arch, base=card.recipe)).network
+        shape = (repr(network), card.tiling.multiple, card.recipe.get("upsampler"))
+        if shape not in runtimes:  # Runs that differ only in their seed or their loss share an export.
+            with tempfile.TemporaryDirectory() as folder:
+                export_onnx(network, card, Path(folder) / "model.onnx")
+                runtimes[shape] = OpenVinoRuntime(Path(folder) / "model.onnx", cache=False)
+        times[name] = _ms_per_megapixel(card, runtimes[shape])
     model = openvino.Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
     return {"processor": f"{counted(cores(), 'core')} of {model}", "ms_per_megapixel": times}
 
 
-def _ms_per_megapixel(card: ModelCard) -> float:
+def _ms_per_megapixel(card: ModelCard, runtime: Runtime) -> float:
     """The median of several rounds with every core busy, on tiles of the size that the model prefers."""
-    torch.manual_seed(0)
-    network = task_type(card.arch)(card, make_recipe(card.arch, base=card.recipe)).network
-    with tempfile.TemporaryDirectory() as folder:
-        export_onnx(network, card, Path(folder) / "model.onnx")
-        runtime = OpenVinoRuntime(Path(folder) / "model.onnx", cache=False)
     side = card.tiling.fixed or card.tiling.preferred
     noise = np.random.default_rng(0).uniform(card.bands.low, card.bands.high, (side, side, card.bands.count))
     tiles = [noise.astype(card.bands.tile_dtype)] * _TILES_A_STREAM * runtime.streams

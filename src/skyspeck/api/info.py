@@ -29,7 +29,7 @@ class Info:
         return self.card.gflops
 
     def summary(self) -> dict[str, Any]:
-        card = self.card.to_dict()
+        card = self.card.replace(check=None).to_dict()
         return (
             {key: card[key] for key in ("arch", "parameters", "gflops", "recipe")} if self.settings else card
         )

@@ -74,20 +74,41 @@ def load(model: str | os.PathLike[str] = "vehicles", device: str = "auto") -> Mo
 def open_runtime(
     model: str | os.PathLike[str], device: str, int8: bool = True
 ) -> "tuple[ModelCard, Runtime]":
-    """OpenVINO on a CPU, and torch on a GPU or for a model that was not exported."""
-    from skyspeck.core.model_folder import WEIGHTS, locate, onnx_file, read_card
+    """A runtime that has given the model's known answer. One that gives another yields to float on the CPU."""
+    from skyspeck.core.errors import ModelError
+    from skyspeck.core.model_folder import WEIGHTS, locate, read_card
+    from skyspeck.core.notes import note
+    from skyspeck.detection.self_check import passes
 
     path = locate(model)
-    exported, has_weights = onnx_file(path, int8), (path / WEIGHTS).is_file()
-    if device == "auto":
-        device = "cuda" if has_weights and _has_cuda() else "cpu"
-    if exported and device == "cpu":
-        from skyspeck.detection.openvino_runtime import OpenVinoRuntime, read_onnx_card
+    if path.is_dir():
+        card = read_card(path)
+    else:
+        from skyspeck.detection.openvino_runtime import read_onnx_card
 
-        return read_card(path) if path.is_dir() else read_onnx_card(path), OpenVinoRuntime(exported)
+        card = read_onnx_card(path)
+    if device == "auto":
+        device = "cuda" if (path / WEIGHTS).is_file() and _has_cuda() else "cpu"
+    if passes(card, runtime := _runtime(path, card, device, int8)):
+        return card, runtime
+    if not passes(card, runtime := _runtime(path, card, "cpu", int8=False)):
+        raise ModelError(f"{path} does not give the answer stored in its card. Copy the whole model again.")
+    note(f"{path} gave wrong answers on this machine's {device}, so it is run in float on the CPU instead.")
+    return card, runtime
+
+
+def _runtime(path: Path, card: "ModelCard", device: str, int8: bool) -> "Runtime":
+    """OpenVINO on a CPU, and torch on a GPU or for a model that was not exported."""
+    from skyspeck.core.errors import ModelError
+    from skyspeck.core.model_folder import FLOAT_ONNX, onnx_file
+
+    exported = onnx_file(path, int8)
+    if exported and device == "cpu":
+        from skyspeck.detection.openvino_runtime import OpenVinoRuntime
+
+        return OpenVinoRuntime(exported, integers=int8 or exported.name == FLOAT_ONNX)
 
     require_torch(f"--device {device}" if exported else f"{path} has no ONNX file, so it")
-    from skyspeck.core.errors import ModelError
     from skyspeck.networks.devices import choose_device
     from skyspeck.networks.torch_runtime import TorchRuntime
     from skyspeck.networks.weights import load_network
@@ -95,8 +116,7 @@ def open_runtime(
     chosen = choose_device(device)
     if not path.is_dir():
         raise ModelError(f"{path} runs on CPUs only. For --device {device}, give the model's whole folder.")
-    card = read_card(path)
-    return card, TorchRuntime(load_network(path, card), chosen)
+    return TorchRuntime(load_network(path, card), chosen)
 
 
 def _has_cuda() -> bool:

@@ -72,6 +72,19 @@ class Tiling(_Record, frozen=True):
     fixed: Side | None = None
 
 
+class Check(_Record, frozen=True):
+    """A small synthetic tile, and what the network found in it when it was trained.
+
+    Attributes:
+        pixels: The raw little-endian values of `side` × `side` pixels. JSON holds them in base64.
+        best: The best few candidates, as rows of `cx, cy, w, h, angle, score`.
+    """
+
+    side: Side
+    best: tuple[tuple[float, float, float, float, float, float], ...]
+    pixels: bytes
+
+
 class ModelCard(_Versioned, frozen=True, kw_only=True):
     """A model's description.
 
@@ -107,6 +120,12 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
     training: dict[str, Any] = field(default_factory=dict)
     description: str = ""
     credits: tuple[str, ...] = ()
+    check: Check | None = None
+
+    def __post_init__(self) -> None:
+        size = self.bands.count * (1 if self.bands.tile_dtype == "uint8" else 4)
+        if self.check and len(self.check.pixels) != self.check.side**2 * size:
+            raise ValueError("the pixels of its check don't fit its bands")
 
     def threshold(self, name: str) -> float:
         """The class's own threshold, or a middling one where validation could not fit any."""

@@ -42,6 +42,8 @@ class Recipe(BaseModel):
     """Scale saturation by up to this much either way."""
     exposure: Share = 0.2
     """Scale brightness by up to this much either way."""
+    tint: Share = 0.0
+    """Scale each band on its own by up to this much either way, as another white balance would."""
     contrast: Share = 0.2
     """Scale contrast by up to this much either way."""
     coarsen: Annotated[float, Field(ge=1)] = 1.0

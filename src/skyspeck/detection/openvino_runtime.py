@@ -15,9 +15,14 @@ from skyspeck.core.machine import cores
 
 
 class OpenVinoRuntime:
-    """With `cache`, the compiled model is kept in the user's cache folder, which makes start-up quicker."""
+    """Runs one ONNX file.
 
-    def __init__(self, path: Path, cache: bool = True) -> None:
+    Args:
+        cache: Keep the compiled model in the user's cache folder, which makes start-up quicker.
+        integers: If false, an INT8 model is run in float arithmetic.
+    """
+
+    def __init__(self, path: Path, cache: bool = True, integers: bool = True) -> None:
         self.streams = cores()
         settings = {
             "NUM_STREAMS": self.streams,
@@ -26,7 +31,8 @@ class OpenVinoRuntime:
             # OpenVINO would otherwise decode boxes in half precision where it can, which is pixels out.
             "INFERENCE_PRECISION_HINT": "f32",
             "SNIPPETS_MODE": "DISABLE",
-            **(_cache_setting() if cache else {}),
+            **(_cache_setting() if cache and integers else {}),
+            **({} if integers else {"LP_TRANSFORMS_MODE": False}),
         }
         try:
             compiled = openvino.Core().compile_model(path, "CPU", settings)

@@ -7,9 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
+from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from skyspeck.core.geometry import Array
+from skyspeck.export.rounding import input_moments, rounded
+from skyspeck.networks.task import Network
+
+_WEIGHT_LIMIT = 64
 
 
 class _Tiles(CalibrationDataReader):
@@ -20,10 +26,11 @@ class _Tiles(CalibrationDataReader):
         return next(self._inputs, None)
 
 
-def quantise(source: Path, target: Path, tiles: Iterable[Array], float_modules: Sequence[str]) -> None:
-    """Calibrate on `tiles`, which are training crops."""
-    prefixes = tuple(f"{name}." for name in float_modules)
-    nodes = [node for node in onnx.load(source).graph.node if node.op_type == "Conv"]
+def quantise(source: Path, target: Path, tiles: Sequence[Array], network: Network) -> None:
+    """`source` is the export of `network`. Both are calibrated on `tiles`, which are training crops."""
+    prefixes = tuple(f"{name}." for name in network.float_modules)
+    exact = onnx.load(source).graph
+    nodes = [node for node in exact.node if node.op_type == "Conv"]
     with _quiet_root_logger():
         quantize_static(
             source,
@@ -40,6 +47,20 @@ def quantise(source: Path, target: Path, tiles: Iterable[Array], float_modules: 
                 "QuantizeBias": False,
             },
         )
+    _round_again(target, {tensor.name: tensor for tensor in exact.initializer}, input_moments(network, tiles))
+
+
+def _round_again(path: Path, exact: dict[str, onnx.TensorProto], moments: dict[str, torch.Tensor]) -> None:
+    """The quantiser rounds each weight to its nearest step. Keep its steps, and round with more care."""
+    model = onnx.load(path)
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    for layer, moment in moments.items():
+        name = f"{layer}.weight"
+        if (kernel := stored.get(f"{name}_quantized")) is not None:
+            steps = to_array(exact[name]) / to_array(stored[f"{name}_scale"]).reshape(-1, 1, 1, 1)
+            whole = rounded(torch.from_numpy(steps), moment, _WEIGHT_LIMIT)
+            kernel.CopyFrom(from_array(whole.numpy().astype(np.int8), kernel.name))
+    onnx.save(model, path)
 
 
 @contextmanager

@@ -130,6 +130,10 @@ class Canvas:
         if rng.random() < 0.4:
             self.fill(disc(x, y, 0.3 * min(w, h)), [colour * 0.5] * 3)
 
+    def stain(self, x: float, y: float, colour: Array) -> None:
+        ragged = _CIRCLE * self.rng.uniform(0.3, 1, (len(_CIRCLE), 1)) * self.rng.uniform(0.3, 2.2, 2)
+        self.fill(ragged + np.array([x, y]), colour)
+
     def tree(self, x: float, y: float, radius: float) -> None:
         rng = self.rng
         leaves = np.array([52, 80, 42]) * rng.uniform(0.7, 1.3) + rng.normal(0, 6, 3)

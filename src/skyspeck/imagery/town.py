@@ -35,12 +35,17 @@ def render_town(side: int, gsd: float, seed: int) -> tuple[Array, Objects]:
     for (x, y, w, h), use in zip(plots, uses, strict=True):
         canvas.block(x, y, w + 2 * _VERGE, h + 2 * _VERGE, [rng.uniform(135, 175)] * 3)
         paved = use in ("parking", "shed")
-        canvas.block(x, y, w, h, asphalt * rng.uniform(0.8, 1.3) if paved else rng.choice(_GROUNDS))
+        paving = (
+            asphalt * rng.uniform(0.8, 1.3) if rng.random() < 0.6 else _GROUNDS[2] * rng.uniform(0.7, 1.35)
+        )
+        canvas.block(x, y, w, h, paving if paved else rng.choice(_GROUNDS))
+        for dx, dy in rng.uniform(-0.45, 0.45, (rng.integers(60) if paved else 0, 2)):
+            canvas.stain(x + dx * w, y + dy * h, paving * rng.uniform(0.55, 1.15))
     bays = [
         bay for plot, use in zip(plots, uses, strict=True) if use == "parking" for bay in _bays(canvas, *plot)
     ]
     lanes = [place for x, y, w, h in plots for place in _street(canvas, x, y, w, h)]
-    canvas.mottle(0.045)
+    canvas.mottle(rng.uniform(0.03, 0.09))
 
     for x, y, angle in bays:
         canvas.vehicle(x + rng.normal(0, 0.08), y + rng.normal(0, 0.2), angle + rng.normal(0, 0.025), 6)

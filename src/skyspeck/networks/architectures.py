@@ -16,9 +16,12 @@ from skyspeck.networks.task import Task
 
 _PLAIN_YOLO = {"space_to_depth": False, "eca": False, "swin": False, "shape_iou": False}
 
+# DOTA's test images state no resolution, so a model for them must work in pixels.
+_SHARED_RECIPES: dict[str, dict[str, Any]] = {"default": {}, "dota": {"use_gsd": False, "zoom": 0.4}}
+
 ARCHITECTURES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "speck": ("speck", "SpeckTask", {}),
-    "speck-l": ("speck", "SpeckTask", {"encoder": "resnet18.a1_in1k", "neck": 64, "head": 256}),
+    "speck-l": ("speck", "SpeckTask", {"encoder": "resnet18.a1_in1k", "neck": 64, "head": 256, "lr": 4e-3}),
     "fednet": ("fednet", "FednetTask", {}),
     "yolov5s": ("fednet", "FednetTask", _PLAIN_YOLO),
     "efsod": ("efsod", "EfsodTask", {}),
@@ -56,7 +59,7 @@ def make_recipe(
 
 
 def _named(task: type[Task[Any]], recipe: str | Path | None) -> dict[str, Any]:
-    named = {"default": {}, **task.recipes}
+    named = {**_SHARED_RECIPES, **task.recipes}
     if recipe is None or str(recipe) in named:
         return named[str(recipe or "default")]
     try:
@@ -83,5 +86,9 @@ def _parsed(changes: Sequence[str] | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def inherited(card: ModelCard) -> dict[str, Any]:
-    """The settings that `--init` carries over: the architecture's own, which shape its network."""
-    return {key: value for key, value in card.recipe.items() if key not in Recipe.model_fields}
+    """The settings that `--init` carries over: the architecture's own, which shape its network.
+
+    Those that may name a file of weights are left out, since a card is not trusted to say what is read.
+    """
+    own = {key: value for key, value in card.recipe.items() if key not in Recipe.model_fields}
+    return {key: value for key, value in own.items() if not key.endswith("weights")}

@@ -25,9 +25,9 @@ def random_pose(rng: np.random.Generator, zoom: float, flips: str, rotation: flo
 
 
 def random_colours(rng: np.random.Generator, recipe: Recipe, bands: Bands) -> Callable[[Array], Array]:
-    """A change of hue, saturation, exposure and contrast, for any number of bands and any range.
+    """A change of hue, saturation, exposure, tint and contrast, for any number of bands and any range.
 
-    All four are one matrix on values measured from black: hue turns about the grey axis, and so needs
+    All are one matrix on values measured from black: hue turns about the grey axis, and so needs
     three bands, saturation scales away from that axis, and contrast scales about the mean.
     """
     limits = np.array([recipe.hue, recipe.saturation, recipe.exposure, recipe.contrast])
@@ -39,6 +39,8 @@ def random_colours(rng: np.random.Generator, recipe: Recipe, bands: Bands) -> Ca
         colour = math.cos(math.tau * hue) * colour + math.sin(math.tau * hue) * _ABOUT_GREY
     span = np.maximum(np.array(bands.high) - low, 1e-12)
     linear = (1 + exposure) * (1 + contrast) * (grey + (1 + saturation) * colour) * span[:, None] / span
+    if recipe.tint:
+        linear *= 1 + recipe.tint * rng.uniform(-1, 1, (count, 1))
     offset = low - linear @ low - (1 + exposure) * contrast * (np.array(bands.mean) - low)
     matrix = np.column_stack([linear, offset])
 

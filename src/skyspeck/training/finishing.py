@@ -11,6 +11,9 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.model_folder import CARD, FLOAT_ONNX, INT8_ONNX, WEIGHTS
 from skyspeck.core.notes import note
 from skyspeck.datasets.dataset import Dataset
+from skyspeck.detection.runtime import Runtime
+from skyspeck.detection.self_check import passes
+from skyspeck.export.check_tile import make_checks
 from skyspeck.networks.task import Network
 from skyspeck.networks.torch_runtime import TorchRuntime
 from skyspeck.networks.weights import write_tensors
@@ -26,8 +29,9 @@ def finish(
     """The card is written last, so a folder is a model only once it is whole. `crops` calibrate INT8."""
     write_tensors(folder / WEIGHTS, network.state_dict())
     if card.recipe["export"] == "none":
-        result = validate(card, TorchRuntime(network, next(network.parameters()).device), val)
-        card = _scored(card, result)
+        runtime = TorchRuntime(network, next(network.parameters()).device)
+        result = validate(card, runtime, val)
+        card = _checked(_scored(card, result), [runtime])
     else:
         card, result = _export(network.cpu(), card, val, crops, folder)
     write_text(folder / CARD, card.to_json(), overwrite=True)
@@ -45,21 +49,28 @@ def _export(
     with tempfile.TemporaryDirectory(prefix=".skyspeck-", dir=folder) as drafts:
         exact, quick = Path(drafts) / FLOAT_ONNX, Path(drafts) / INT8_ONNX
         export_onnx(network, card, exact)
-        result, kept = validate(card, OpenVinoRuntime(exact, cache=False), val), [exact]
+        runtimes = {exact: OpenVinoRuntime(exact, cache=False)}
+        result = validate(card, runtimes[exact], val)
         both = {"float_ap50": result.scores.ap50, "float_ap": result.scores.ap}
         if card.recipe["export"] == "int8":
-            quantise(exact, quick, crops, network.float_modules)
-            rough = validate(card, OpenVinoRuntime(quick, cache=False), val)
+            quantise(exact, quick, crops, network)
+            rough = validate(card, runtime := OpenVinoRuntime(quick, cache=False), val)
             both |= {"int8_ap50": rough.scores.ap50, "int8_ap": rough.scores.ap}
             if (loss := result.scores.ap50 - rough.scores.ap50) < _MOST_INT8_LOSS:
-                result, kept = rough, [exact, quick]
+                result, runtimes[quick] = rough, runtime
             else:
                 note(f"INT8 lost {100 * loss:.1f} points of AP50 on validation. Keeping the float model.")
-        card = _scored(card.replace(scores=both), result)
-        for path in kept:
+        card = _checked(_scored(card.replace(scores=both), result), list(runtimes.values()))
+        for path in runtimes:
             embed_card(path, card)
             path.replace(folder / path.name)
     return card, result
+
+
+def _checked(card: ModelCard, runtimes: Sequence[Runtime]) -> ModelCard:
+    """The card with a check, answered by the first runtime, that all of them pass on this machine."""
+    cards = (card.replace(check=check) for check in make_checks(card, runtimes[0]))
+    return next((each for each in cards if all(passes(each, runtime) for runtime in runtimes)), card)
 
 
 def _scored(card: ModelCard, result: Validation) -> ModelCard:

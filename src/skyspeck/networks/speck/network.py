@@ -27,11 +27,12 @@ _HEAT_POWER = 0.3
 
 
 class Maps(NamedTuple):
-    """Features at strides 4, 8 and 16, and the (B, 1, H/4, W/4) logits of heat."""
+    """Features at strides 4, 8 and 16, a narrow copy of the last, and the (B, 1, H/4, W/4) logits of heat."""
 
     fine: Tensor
     middle: Tensor
     coarse: Tensor
+    context: Tensor
     heat: Tensor
 
 
@@ -40,10 +41,10 @@ def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def _square(like: Tensor, cells: Tensor, side: int) -> Tensor:
+def _square(like: Tensor, cells: Tensor, side: int, step: int = 1) -> Tensor:
     """(N, side²) flat indices into a map: the square from each (crop, row, column) on. Edges repeat."""
     height, width = like.shape[2:]
-    steps = torch.arange(side, device=cells.device)
+    steps = torch.arange(0, side * step, step, device=cells.device)
     rows = (cells[:, 1:2] + steps).clamp(0, height - 1) + cells[:, 0:1] * height
     columns = (cells[:, 2:3] + steps).clamp(0, width - 1)
     return (rows[:, :, None] * width + columns[:, None, :]).flatten(1)
@@ -72,7 +73,7 @@ class Speck(Network):
         self.lateral = _conv(middle, neck, 1)
         self.blend = _conv(neck, neck, 3)
         self.heat = nn.Conv2d(neck, 4, 1)  # One value for each quarter of a stride-8 cell.
-        self.read = nn.Linear(9 * fine + 4 * neck + coarse, head, bias=False)
+        self.read = nn.Linear(9 * fine + 4 * neck + coarse + 9 * neck, head, bias=False)
         self.place = nn.Embedding(16, head)  # Where in its stride-16 cell a stride-4 cell lies.
         self.mix = nn.Sequential(
             nn.LayerNorm(head), nn.ReLU(), nn.Linear(head, head), nn.LayerNorm(head), nn.ReLU()
@@ -87,16 +88,19 @@ class Speck(Network):
 
     def maps(self, pixels: Tensor) -> Maps:
         fine, middle, coarse = self.encoder(self.normalise(pixels))
-        middle = self.blend(self.lateral(middle) + F.interpolate(self.top(coarse), scale_factor=2.0))
-        return Maps(fine, middle, coarse, F.pixel_shuffle(self.heat(middle), 2))
+        context = self.top(coarse)
+        middle = self.blend(self.lateral(middle) + F.interpolate(context, scale_factor=2.0))
+        return Maps(fine, middle, coarse, context, F.pixel_shuffle(self.heat(middle), 2))
 
     def look(self, maps: Maps, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The class logits, raw box values and (x, y) centres of cells: rows of crop, row and column."""
         places = cells[:, 1:].float()  # (N, 2), as floats because their division exports simply
-        starts = (places - 1, (places / 2).floor(), (places / 4 + 0.5).floor())
+        nearest = (places / 4 + 0.5).floor()
+        # The first cell, the side and the step of what is read from each map. The last is for large objects.
+        squares = ((places - 1, 3, 1), ((places / 2).floor(), 2, 1), (nearest, 1, 1), (nearest - 2, 3, 2))
         seen = [
-            _gather(features, _square(features, torch.cat([cells[:, :1], start.long()], dim=1), side))
-            for features, start, side in zip(maps, starts, (3, 2, 1), strict=False)
+            _gather(features, _square(features, torch.cat([cells[:, :1], start.long()], dim=1), side, step))
+            for features, (start, side, step) in zip(maps, squares, strict=False)
         ]
         within = (places - 4 * (places / 4).floor()).long()
         features = self.mix(self.read(torch.cat(seen, dim=1)) + self.place(within[:, 0] * 4 + within[:, 1]))

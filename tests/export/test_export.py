@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from synthetic import draw_scene
+from torch.nn import functional as F
+
+from skyspeck.core.card import ModelCard
+from skyspeck.detection.openvino_runtime import OpenVinoRuntime
+from skyspeck.export.onnx import export_onnx
+from skyspeck.export.rounding import input_moments, rounded
+from skyspeck.networks.architectures import ARCHITECTURES, make_recipe, task_type
+from skyspeck.networks.task import Network
+from skyspeck.networks.torch_runtime import TorchRuntime
+from skyspeck.networks.weights import load_network
+
+CPU = torch.device("cpu")
+
+
+def assert_same(path, network, tile):
+    exported, eager = (
+        OpenVinoRuntime(path, cache=False).run(tile, 0.0),
+        TorchRuntime(network, CPU).run(tile, 0.0),
+    )
+    assert exported.keys() == eager.keys()
+    for name, value in eager.items():
+        assert exported[name] == pytest.approx(value, abs=2e-3)
+    return len(eager["scores"])
+
+
+@pytest.mark.parametrize("size", [(16, 16), (208, 96), (320, 400)])
+def test_onnx_equals_torch_at_any_tile_size(trained, size):
+    network = load_network(trained.folder, trained.card)
+    found = assert_same(trained.folder / "model.onnx", network, draw_scene(*size, seed=0)[0])
+    assert (found > 0) == (size != (16, 16))
+
+
+def test_oriented_boxes_export_too(tmp_path):
+    torch.manual_seed(0)
+    card = ModelCard(arch="speck-l", classes=("a", "b"), kind="oriented")
+    network = task_type("speck-l")(card, make_recipe("speck-l")).network
+    torch.nn.init.constant_(network.heat.bias, 0)
+    export_onnx(network, card, tmp_path / "model.onnx")
+    assert assert_same(tmp_path / "model.onnx", network, draw_scene(96, 64, seed=0)[0]) > 100
+
+
+def test_the_file_holds_no_paths(trained):
+    assert b"site-packages" not in (trained.folder / "model.int8.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_architecture_keeps_the_runtime_contract(arch):
+    card = ModelCard(arch=arch, classes=("a", "b", "c"))
+    task = task_type(arch)(card, make_recipe(arch))
+    outputs = TorchRuntime(task.network, CPU).run(draw_scene(96, 64, seed=0)[0], 0.0)
+    count, upscale = len(outputs["scores"]), task.describe().get("upscale")
+    assert (outputs["boxes"].shape, outputs["classes"].shape) == ((count, 5), (count,))
+    assert set(outputs["classes"]) <= {0, 1, 2}
+    assert ("image" in outputs) == bool(upscale)
+    assert all(f"{layer}.weight" in task.network.state_dict() for layer in task.network.class_layers)
+
+
+@pytest.mark.parametrize("groups", [1, 12])
+def test_careful_rounding_changes_a_layers_output_less_than_plain_rounding(groups):
+    class Layer(Network):
+        def __init__(self):
+            super().__init__()
+            self.conv = torch.nn.Conv2d(12, 24, 3, padding=1, groups=groups)
+
+        def forward(self, pixels, _):
+            return self.conv(pixels.permute(0, 3, 1, 2))
+
+    torch.manual_seed(0)
+    smooth = F.interpolate(torch.rand(12, 12, 4, 4), size=24, mode="bilinear")
+    layer = Layer()
+    steps = layer.conv.weight.detach() / layer.conv.weight.abs().max().item() * 60
+    whole = rounded(steps, input_moments(layer, np.array(smooth[:8].permute(0, 2, 3, 1)))["conv"], 64)
+    careful, plain = (
+        F.conv2d(smooth[8:], each - steps, groups=groups).norm() for each in (whole, steps.round())
+    )
+    assert torch.equal(whole, whole.round().clamp(-64, 64))
+    assert careful < 0.6 * plain
