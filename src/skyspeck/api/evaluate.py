@@ -60,7 +60,7 @@ def evaluate(
         merge_classes: Rules such as vehicle=car,truck, or one name for all, for labels and detections alike.
         boxes: Read the labels as upright or oriented boxes.
         aoi: A file of polygons, or xmin,ymin,xmax,ymax. Only what it covers is scored.
-        bands: The bands to read, counted from 1.
+        bands: The bands to read, counted from 1. The default is those of training.
         gsd: The imagery's metres per pixel, for files that don't state it.
         device: auto, cpu, cuda, cuda:N or mps.
         overwrite: Replace a report that exists.
@@ -73,6 +73,7 @@ def evaluate(
     _check_settings(model_paths, files, min_score, steps, preset, seed)
     if report is not None:
         _check_report(Path(report), overwrite)
+    models = [load(path, device) for path in model_paths]
     split = "val" if has_own_split(data) else None
     dataset = load_dataset(
         data,
@@ -81,7 +82,7 @@ def evaluate(
         class_field=class_field,
         merge_classes=merge_classes,
         aoi=aoi,
-        bands=bands,
+        bands=bands or _usual_bands(models),
         gsd=gsd,
         boxes=boxes,
         split=split,
@@ -92,7 +93,6 @@ def evaluate(
         note(f"{data} has its own split: scoring its validation side.")
 
     names = _short_names([*model_paths, *files])
-    models = [load(path, device) for path in model_paths]
     classes = [_model_classes(each, name, dataset) for each, name in zip(models, names, strict=False)]
     read = [load_detections(path, dataset) for path in files]
     kinds = [*(each.card.kind for each in models), *(found[0].kind for found in read)]
@@ -116,6 +116,14 @@ def evaluate(
 
 def _several(paths: str | Path | Sequence[str | Path] | None) -> list[str | Path]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
+
+
+def _usual_bands(models: Sequence[Model]) -> Sequence[int] | None:
+    """The bands that the models were trained on."""
+    chosen = {model.card.band_numbers for model in models}
+    if len(chosen) > 1:
+        raise SettingsError("These models were trained on different --bands. Evaluate them one at a time.")
+    return next(iter(chosen), None)
 
 
 def _check_settings(

@@ -74,7 +74,7 @@ def load(model: str | os.PathLike[str] = "vehicles", device: str = "auto") -> Mo
 def open_runtime(
     model: str | os.PathLike[str], device: str, int8: bool = True
 ) -> "tuple[ModelCard, Runtime]":
-    """A runtime that has given the model's known answer. One that gives another yields to float on the CPU."""
+    """A runtime that has given the model's known answer. One that fails yields to float on the CPU."""
     from skyspeck.core.errors import ModelError
     from skyspeck.core.model_folder import WEIGHTS, locate, read_card
     from skyspeck.core.notes import note

@@ -9,6 +9,8 @@ from skyspeck.core.errors import ModelError
 from skyspeck.core.objects import Kind
 
 FORMAT_VERSION = 1
+FEW_OBJECTS = 30
+"""With fewer labels than this, a class's figures are rough, and its threshold is not fitted to them."""
 UNFITTED_THRESHOLD = 0.3
 ONNX_KEY = "skyspeck_card"
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skyspeck.core.card import FEW_OBJECTS
 from skyspeck.core.geometry import Array
 from skyspeck.core.notes import counted
 from skyspeck.core.objects import Kind, Objects
@@ -16,8 +17,7 @@ from skyspeck.datasets.splitting import find_leaks
 # Longer sides in pixels: below the first, boxes are seldom drawn well; below the second, seldom found.
 _SMALL, _TINY = 8, 4
 # With fewer validation objects than this no threshold is fitted, and a fifth of a set is held out.
-_FEW_TO_SCORE = 30
-_FEW_TO_LEARN = 5 * _FEW_TO_SCORE
+_FEW_TO_LEARN = 5 * FEW_OBJECTS
 _LEAKS_SHOWN = 10
 
 
@@ -191,7 +191,7 @@ def with_split(summary: Summary, train: Dataset, val: Dataset) -> Summary:
     advice = list(summary.advice)
     if untaught := [name for name in +scored if not taught[name]]:
         advice.append(f"Only in validation, so never learnt: {', '.join(untaught)}.")
-    if few := [f"{name} ({scored[name]})" for name in +taught if scored[name] < _FEW_TO_SCORE]:
+    if few := [f"{name} ({scored[name]})" for name in +taught if scored[name] < FEW_OBJECTS]:
         advice.append(f"Too few in validation to score well or fit a threshold to: {', '.join(few)}.")
     return replace(summary, sides=sides, leaks=tuple(find_leaks(train, val)), advice=tuple(advice))
 
@@ -235,9 +235,9 @@ def _count_advice(classes: Sequence[ClassSummary]) -> list[str]:
     advice = []
     if unused := ", ".join(entry.name for entry in classes if not entry.objects):
         advice.append(f"No objects, so nothing to learn: {unused}.")
-    if rare := named(1, _FEW_TO_SCORE):
+    if rare := named(1, FEW_OBJECTS):
         advice.append(f"Too rare to learn or score well: {rare}. Label more, or use --merge-classes.")
-    if few := named(_FEW_TO_SCORE, _FEW_TO_LEARN):
+    if few := named(FEW_OBJECTS, _FEW_TO_LEARN):
         advice.append(f"Under {_FEW_TO_LEARN} objects, so expect scores with a wide error: {few}.")
     return advice
 

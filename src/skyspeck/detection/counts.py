@@ -13,8 +13,8 @@ from skyspeck.core.atomic import write_text
 from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import Region, SceneInfo, SceneObjects
 from skyspeck.datasets import footprints
+from skyspeck.datasets.acquisitions import Acquisitions
 from skyspeck.datasets.areas import Areas
-from skyspeck.detection.acquisitions import Acquisitions
 from skyspeck.formats.csv_table import cell
 from skyspeck.imagery.scene import Scene
 

@@ -11,7 +11,7 @@ from skyspeck.core.notes import counted, note
 from skyspeck.core.objects import Objects
 from skyspeck.core.scene_info import SceneInfo, SceneObjects
 from skyspeck.datasets import footprints, neighbours
-from skyspeck.detection.acquisitions import Acquisitions, is_dated
+from skyspeck.datasets.acquisitions import Acquisitions, is_dated
 
 # A box that ends this close to its scene's edge, in pixels, may be cut by it.
 _EDGE = 2

@@ -1,4 +1,4 @@
-"""A known question for a runtime. INT8 kernels and GPU back ends have been known to give nonsense silently."""
+"""A known question for a runtime. INT8 kernels and GPU back ends can give nonsense silently."""
 
 import numpy as np
 

@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from skyspeck.core.card import UNFITTED_THRESHOLD
+from skyspeck.core.card import FEW_OBJECTS, UNFITTED_THRESHOLD
 from skyspeck.core.geometry import Array
 from skyspeck.core.objects import Objects
 from skyspeck.evaluation.curves import Curve, ratio
 from skyspeck.evaluation.outcomes import Averages, judge
 from skyspeck.evaluation.pairs import Pool, pool
 from skyspeck.evaluation.protocols import Protocol, choose_protocol
-
-FEW_OBJECTS = 30
-"""With fewer labels than this, a class's figures are rough and no threshold is fitted to them."""
 
 SIZE_BANDS = {
     "2-8": (2, 8),

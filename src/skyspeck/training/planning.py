@@ -11,6 +11,7 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.notes import counted, note
 from skyspeck.core.recipe import Recipe
 from skyspeck.datasets.dataset import Dataset, LabelledScene
+from skyspeck.datasets.sharing import with_shared_labels
 from skyspeck.detection.resolution import resampling
 from skyspeck.imagery.bands import measure_bands
 from skyspeck.networks.architectures import task_type
@@ -43,6 +44,7 @@ def make_plan(
         raise SettingsError(
             f"{dataset.source} holds {dataset.kind} labels, which {arch} can't learn. {remedy}."
         )
+    dataset = with_shared_labels(dataset)
     taught = [~(scene.objects.difficult | scene.objects.crowd) for scene in dataset.scenes]
     if not any(mask.any() for mask in taught):
         raise LabelError(f"{dataset.source} has no objects to learn from. Check it with `skyspeck inspect`.")
