@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skyspeck.core.card import FEW_OBJECTS
 from skyspeck.core.notes import counted
 from skyspeck.core.objects import Objects
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.evaluation.intervals import FIGURES, Intervals, bootstrap
 from skyspeck.evaluation.mistakes import Mistakes
 from skyspeck.evaluation.protocols import Protocol
-from skyspeck.evaluation.scoring import FEW_OBJECTS, Scores, score
+from skyspeck.evaluation.scoring import Scores, score
 from skyspeck.evaluation.wording import plain_text
 
 _FALSE_ALARM_RATES = (0.1, 1, 10, 100)

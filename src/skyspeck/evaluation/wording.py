@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from skyspeck.evaluation.scoring import FEW_OBJECTS, SIZE_BANDS, Accuracy, Scores
+from skyspeck.core.card import FEW_OBJECTS
+from skyspeck.evaluation.scoring import SIZE_BANDS, Accuracy, Scores
 
 if TYPE_CHECKING:
     from skyspeck.evaluation.results import Coarser, Evaluation, Result
