@@ -1,41 +1,62 @@
 """The `detect` command."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from skyspeck.api.model import load
+from skyspeck.api.model import Model, load
 from skyspeck.core.notes import counted
 
 if TYPE_CHECKING:
     from skyspeck.core.scene_info import SceneObjects
-    from skyspeck.imagery.scene import Scene
+    from skyspeck.datasets.areas import Areas
+    from skyspeck.detection.batch import Batch, Searcher
+    from skyspeck.detection.detector import Detector
+    from skyspeck.detection.resuming import Run
+
+_MOST_NAMED = 10
 
 
 @dataclass
 class Detected:
-    """Totals of a run. With `sightings`, images overlap in unknown ways, so an object may count twice."""
+    """Totals of a run.
+
+    Attributes:
+        images: How many were searched.
+        sightings: Whether they overlap in unknown ways, so that an object may count twice.
+        skipped: The name of each bad image, with what is wrong with it.
+    """
 
     output: Path
     images: int
     sightings: bool
     classes: dict[str, int] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.skipped else 0
 
     @property
     def objects(self) -> int:
         return sum(self.classes.values())
 
     def summary(self) -> dict[str, Any]:
-        return {**vars(self), "output": str(self.output), "objects": self.objects}
+        skipped = [{"image": name, "error": error} for name, error in self.skipped.items()]
+        return {**vars(self), "output": str(self.output), "objects": self.objects, "skipped": skipped}
 
     def __str__(self) -> str:
         total = counted(self.objects, "sighting" if self.sightings else "object")
         each = ", ".join(f"{count:,} {name}" for name, count in self.classes.items() if count)
         detail = f" ({each})" if each and len(self.classes) > 1 else ""
-        return f"Found {total}{detail} in {counted(self.images, 'image')}. Wrote {self.output}."
+        found = f"Found {total}{detail} in {counted(self.images, 'image')}. Wrote {self.output}."
+        if not self.skipped:
+            return found
+        names = ", ".join([*self.skipped][:_MOST_NAMED]) + (", …" if len(self.skipped) > _MOST_NAMED else "")
+        return f"{found}\nSkipped {counted(len(self.skipped), 'bad image')}: {names}"
 
 
 def detect(
@@ -51,9 +72,13 @@ def detect(
     aoi: str | Path | None = None,
     bands: Sequence[int] | None = None,
     gsd: float | None = None,
+    resume: bool = False,
+    cluster: str | None = None,
     overwrite: bool = False,
 ) -> Detected:
     """Find objects in scenes of any size.
+
+    Among several images, a bad one is named and skipped, and the exit status is 3.
 
     Args:
         images: Image files, folders of them, or URLs of cloud-optimised GeoTIFFs.
@@ -68,89 +93,145 @@ def detect(
         aoi: A file of polygons, or xmin,ymin,xmax,ymax. Only what it covers is read.
         bands: The bands to read, counted from 1. The default is those of training.
         gsd: The imagery's metres per pixel, for files that don't state it.
+        resume: Do the rest of a run that was stopped. Its model, settings and images must be the same.
+        cluster: Spread the work with Ray: `local`, or the host:port of a cluster that this machine is in.
         overwrite: Replace outputs that exist.
     """
-    from skyspeck.api.found import PICTURE_SUFFIXES, Found
     from skyspeck.core.errors import OutputError
-    from skyspeck.core.progress import progress_bar
-    from skyspeck.datasets.areas import read_areas
-    from skyspeck.detection.detector import LOWEST_SCORE, Job
-    from skyspeck.detection.overlapping import are_sightings, count_once
-    from skyspeck.formats.writing import check_output, write_objects
-    from skyspeck.imagery.finding import find_images
-    from skyspeck.imagery.opening import open_scene
+    from skyspeck.detection.batch import Batch
+    from skyspeck.detection.detector import LOWEST_SCORE
+    from skyspeck.detection.merging import score_limits
+    from skyspeck.detection.resuming import running
+    from skyspeck.detection.stamps import Stamps
+    from skyspeck.formats.writing import check_output, choose_format
+    from skyspeck.imagery.finding import find_images, is_url
+    from skyspeck.reports.picture import PICTURE_SUFFIXES
 
     output = Path(output)
     files = find_images([images] if isinstance(images, str | os.PathLike) else images)
-    extras = [Path(path) for path in (report, counts) if path is not None]
-    _check_outputs([output, *extras], [file.location for file in files], overwrite)
+    outputs = [Path(path) for path in (output, report, counts) if path is not None]
+    _check_outputs(outputs, [file.location for file in files])
     picture = to is None and output.suffix.lower() in PICTURE_SUFFIXES
     if picture and len(files) > 1:
         raise OutputError(f"{output} is a picture of one image, and there are {len(files):,}. Use --report.")
-    loaded = load(model, device)
-    bands = bands or loaded.card.band_numbers
-    openers = {
-        file.name: partial(open_scene, file.location, name=file.name, bands=bands, gsd=gsd) for file in files
-    }
-    infos = []
-    for opener in openers.values():
-        with opener() as scene:
-            infos.append(scene.info)
-    if not picture and check_output(output, to, overwrite, infos).name.startswith("dota-task"):
+    if not picture and choose_format(output, to).name.startswith("dota-task"):
         min_score = LOWEST_SCORE if min_score is None else min_score  # The server scores the whole curve.
-    areas = None if aoi is None else read_areas(aoi)
-    if areas:
-        areas.require_overlap(infos)
 
-    total = Detected(output, len(files), are_sightings(infos), dict.fromkeys(loaded.card.classes, 0))
-    kept: list[SceneObjects] | None = [] if report or picture else None
-    searched: Iterable[Callable[[], Scene]] = openers.values()
-    if counts:
-        from skyspeck.detection.counts import CountsTable
+    with running(outputs, resume, overwrite, len(files) == 1 and not is_url(files[0].location)) as run:
+        loaded = load(model, "cpu" if cluster else device)
+        score_limits(loaded.card, min_score)
+        bands, areas = bands or loaded.card.band_numbers, _read_areas(aoi)
+        batch = Batch(files, loaded.card, bands, gsd, areas)
+        if not picture:
+            check_output(output, to, run.may_replace(output), batch.infos.values())
+        options = {"--min-score": min_score, "--bands": bands and [*bands], "--gsd": gsd, "--device": device}
+        run.start(Stamps(_checksums(model, loaded, areas) | options, batch.stamps))
+        with _searcher(cluster, model, loaded, device, batch) as searcher:
+            batch.search(searcher, run.journal, min_score)
 
-        table = CountsTable(infos, loaded.card.classes, areas)
-        searched = (partial(_seen, opener, table.see) for opener in openers.values())
-    jobs = (
-        Job(opener, areas.on(info) if areas else None) for opener, info in zip(searched, infos, strict=True)
-    )
-    with progress_bar("Detecting") as show:
-        results = loaded.detector.detect_each(jobs, min_score, lambda scenes: show(scenes / len(files), ""))
-        results = count_once(results, infos)
-        results = _totalled(table.tally(results) if counts else results, total, kept)
-        if picture:
-            ((info, objects),) = results
-            Found(objects, info, openers[info.name]).save(output, overwrite=overwrite)
-        else:
-            write_objects(output, results, to, overwrite)
-    if counts:
-        table.write(counts, overwrite)
-    if report:
-        from skyspeck.reports.detections import write_detection_page
-
-        title = files[0].name if len(files) == 1 else counted(len(files), "image")
-        write_detection_page(
-            report, [(openers[i.name], objects) for i, objects in kept or []], title, overwrite
-        )
+        run.before_writing()
+        total = Detected(output, len(batch.infos), False, dict.fromkeys(loaded.card.classes, 0))
+        total.skipped = {batch.sources[n].name: str(batch.failures[n]) for n in sorted(batch.failures)}
+        _write(batch, batch.results(run.journal, min_score), total, run, to, picture, report, counts, areas)
     return total
 
 
-def _check_outputs(outputs: list[Path], inputs: list[str], overwrite: bool) -> None:
+def _check_outputs(outputs: list[Path], inputs: list[str]) -> None:
     """Not even --overwrite lets a result replace an image, or another result."""
-    from skyspeck.core.atomic import check_free
     from skyspeck.core.errors import OutputError
 
     for number, path in enumerate(outputs):
-        if path.exists() and any(Path(image).exists() and path.samefile(image) for image in inputs):
-            raise OutputError(f"{path} is one of the images. Choose another output.")
+        try:
+            if path.exists() and any(Path(image).exists() and path.samefile(image) for image in inputs):
+                raise OutputError(f"{path} is one of the images. Choose another output.")
+        except OSError as error:
+            raise OutputError(f"{path} can't be written: {error.strerror}. Choose another output.") from error
         if path.resolve() in (other.resolve() for other in outputs[:number]):
             raise OutputError(f"{path} is named for two outputs. Give each its own file.")
-        check_free(path, overwrite)
 
 
-def _seen(opener: "Callable[[], Scene]", see: "Callable[[Scene], None]") -> "Scene":
-    scene = opener()
-    see(scene)
-    return scene
+def _read_areas(aoi: str | Path | None) -> "Areas | None":
+    if aoi is None:
+        return None
+    from skyspeck.datasets.areas import read_areas
+
+    return read_areas(aoi)
+
+
+def _checksums(model: str | Path, loaded: Model, areas: "Areas | None") -> dict[str, Any]:
+    """These go by their contents, so they may move between a run and its resumption."""
+    from skyspeck.core.model_folder import WEIGHTS, locate, onnx_file
+    from skyspeck.detection.stamps import checksum
+
+    path = locate(model)
+    network = (onnx_file(path) or path / WEIGHTS).read_bytes()
+    return {
+        "the model": checksum([loaded.card.to_json().encode(), network]),
+        "the area of interest": areas and checksum([f"{areas.crs}".encode(), *(s.wkb for s in areas.shapes)]),
+    }
+
+
+def _searcher(
+    cluster: str | None, model: str | Path, loaded: Model, device: str, batch: "Batch"
+) -> "AbstractContextManager[Searcher]":
+    if cluster is None:
+        return nullcontext(loaded.detector.search)
+    from skyspeck.cluster.spreading import on_cluster
+    from skyspeck.core.model_folder import locate
+
+    return on_cluster(cluster, locate(model), loaded.card, device, _load_detector, batch.infos.copy())
+
+
+def _load_detector(model: Path, device: str) -> "Detector":
+    return load(model, device).detector
+
+
+def _write(
+    batch: "Batch",
+    results: "Iterable[SceneObjects]",
+    total: Detected,
+    run: "Run",
+    to: str | None,
+    picture: bool,
+    report: str | Path | None,
+    counts: str | Path | None,
+    areas: "Areas | None",
+) -> None:
+    """Stream the results to the output, adding them to `total` on the way, then write the extras."""
+    from skyspeck.formats.writing import write_objects
+
+    infos = list(batch.infos.values())
+    sources = {info.name: batch.sources[number] for number, info in batch.infos.items()}
+    if len(infos) > 1:
+        from skyspeck.detection.overlapping import are_sightings, count_once
+
+        total.sightings, results = are_sightings(infos), count_once(results, infos)
+    if counts:
+        from skyspeck.detection.counts import CountsTable
+
+        table = CountsTable(infos, list(total.classes), areas)
+        for source in sources.values():
+            with source() as scene:
+                table.see(scene)
+        results = table.tally(results)
+    kept: list[SceneObjects] | None = [] if report else None
+    results = _totalled(results, total, kept)
+    if picture:
+        from skyspeck.reports.picture import write_picture
+
+        ((info, objects),) = results
+        with sources[info.name]() as scene:
+            write_picture(total.output, scene, objects, run.may_replace(total.output))
+    else:
+        write_objects(total.output, results, to, run.may_replace(total.output))
+    if counts:
+        table.write(counts, run.may_replace(Path(counts)))
+    if report:
+        from skyspeck.reports.detections import write_detection_page
+
+        title = infos[0].name if len(infos) == 1 else counted(len(infos), "image")
+        scenes = [(sources[info.name], objects) for info, objects in kept or []]
+        write_detection_page(report, scenes, title, run.may_replace(Path(report)))
 
 
 def _totalled(

@@ -12,8 +12,7 @@ from skyspeck.core.objects import Objects
 from skyspeck.core.scene_info import SceneInfo, SceneObjects
 from skyspeck.formats.writing import write_objects
 from skyspeck.imagery.scene import Scene
-
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+from skyspeck.reports.picture import PICTURE_SUFFIXES, draw, png_bytes, write_picture
 
 
 class Found(Objects):
@@ -28,8 +27,6 @@ class Found(Objects):
         """Write a map layer, a table, labels, a picture or an .html page, as the suffix or `to` says."""
         suffix = Path(path).suffix.lower() if to is None else None
         if suffix in PICTURE_SUFFIXES:
-            from skyspeck.reports.picture import write_picture
-
             with self._open() as scene:
                 write_picture(path, scene, self, overwrite)
         elif suffix == ".html":
@@ -51,8 +48,6 @@ class Found(Objects):
 
     def plot(self, max_side: int = 2048) -> "Picture":
         """The scene with the objects drawn on it, as an RGB array that a notebook shows as a picture."""
-        from skyspeck.reports.picture import draw
-
         with self._open() as scene:
             return draw(scene, self, max_side).view(Picture)
 
@@ -67,6 +62,4 @@ class Picture(np.ndarray):
     """An array of (height, width, 3) RGB bytes."""
 
     def _repr_png_(self) -> bytes | None:
-        from skyspeck.reports.picture import png_bytes
-
         return png_bytes(np.asarray(self)) if self.ndim == 3 and self.dtype == np.uint8 else None

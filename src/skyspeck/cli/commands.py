@@ -13,10 +13,13 @@ from cyclopts import Parameter, Token
 _JSON = Annotated[bool, Parameter(name="--json", help="Print the result as one JSON object.")]
 
 
-def as_command(function: Callable[..., Any]) -> Callable[..., None]:
-    def command(*arguments: Any, as_json: bool = False, **options: Any) -> None:
+def as_command(function: Callable[..., Any]) -> Callable[..., int]:
+    """The command prints the function's result, and returns its `exit_status` if it has one."""
+
+    def command(*arguments: Any, as_json: bool = False, **options: Any) -> int:
         result = function(*arguments, **options)
         print(json.dumps(_without_nan(result.summary())) if as_json else result)
+        return getattr(result, "exit_status", 0)
 
     parameters = [_as_option(parameter) for parameter in inspect.signature(function).parameters.values()]
     parameters.append(

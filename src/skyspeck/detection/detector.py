@@ -1,68 +1,86 @@
-"""Plans tiles, runs them and merges their objects: the one path for detection, scoring and validation."""
+"""Runs a scene's tiles through a network: the one path for detection, scoring, validation and clusters."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import shapely
 
 from skyspeck.core import geometry
 from skyspeck.core.card import Bands, ModelCard
-from skyspeck.core.errors import SettingsError
+from skyspeck.core.errors import ImageError, SettingsError, SkyspeckError
 from skyspeck.core.geometry import Array
-from skyspeck.core.notes import note
 from skyspeck.core.objects import Objects
 from skyspeck.core.scene_info import Region, SceneInfo, SceneObjects
-from skyspeck.datasets.dataset import Dataset
-from skyspeck.detection.resolution import resampling
+from skyspeck.detection.merging import COLUMNS, as_rows, merge, score_limits
+from skyspeck.detection.planning import SEAM_SLACK, Plan, edges, plan_search, stated_scale
 from skyspeck.detection.runtime import Runtime
 from skyspeck.detection.scale_search import SURE, find_scale
 from skyspeck.detection.streams import in_streams
 from skyspeck.detection.suppression import survivors
-from skyspeck.detection.tiles import Tile, plan_tiles, round_up
+from skyspeck.detection.tiles import Tile, round_up
 from skyspeck.imagery.bands import adapt
 from skyspeck.imagery.notices import note_once
 from skyspeck.imagery.scene import Scene, Window
 
+if TYPE_CHECKING:
+    from skyspeck.datasets.dataset import Dataset
+
 LOWEST_SCORE = 0.01
 """Scoring needs the whole precision-recall curve, so it takes detections down to this score."""
 
-_SEAM_SLACK = 8
-"""Two tiles place one object a little differently, so each answers this far beyond its core."""
-_MOST_ENLARGED = 16
+SCENE_ERRORS = (ImageError, SettingsError)
+"""What one scene can be to blame for: it is unreadable, or unfit for the model or the options."""
 
 
 class Job(NamedTuple):
-    """A scene to open, search and close. `area` is the shapely geometry, in its pixels, to search."""
+    """A scene to open, search and close.
+
+    Attributes:
+        area: The shapely geometry, in the scene's pixels, to search.
+        plan: The tiles to run, if not all.
+        number: The caller's own number for the scene.
+    """
 
     open: Callable[[], Scene]
     area: Any = None
+    plan: Plan | None = None
+    number: int = 0
 
 
-@dataclass
+class Part(NamedTuple):
+    """The objects of one tile, as the rows of `merging`. `scale` and `total` are those of its plan."""
+
+    scale: Array
+    total: int
+    tile: int
+    rows: Array
+
+
+Outcome = Part | SkyspeckError
+
+
+@dataclass(eq=False)
 class _Search:
     """A scene whose tiles are under way."""
 
+    job: Job
     scene: Scene
-    area: Any
-    scale: Array  # Working pixels for each scene pixel, along x and y.
-    tiles: list[Tile]
+    plan: Plan
     close: Callable[[], None]
-    parts: list[tuple[Objects, Array]] = field(default_factory=list)
+    failed: bool = False
 
 
 class Detector:
     def __init__(self, card: ModelCard, runtime: Runtime) -> None:
         self.card = card
         self.runtime = runtime
-        self._scales_noted: set[float] = set()
 
     def detect(self, scene: Scene, min_score: float | None = None, area: Any = None) -> Objects:
         """The objects of an open scene, best first. Without `min_score`, each class has the card's own."""
-        (result,) = self._run([(scene, area, lambda: None)], min_score, None)
+        (result,) = self._merged([Job(lambda: scene, area)], min_score, None, borrowed=True)
         return result.objects
 
     def detect_each(
@@ -72,95 +90,26 @@ class Detector:
         on_tile: Callable[[float], None] | None = None,
     ) -> Iterator[SceneObjects]:
         """Each job's objects, in order. `on_tile` is told how many scenes are done, with fractions."""
-        opened = ((job.open(), job.area) for job in jobs)
-        return self._run(((scene, area, scene.close) for scene, area in opened), min_score, on_tile)
+        return self._merged(jobs, min_score, on_tile, borrowed=False)
 
-    def detect_dataset(self, dataset: Dataset, min_score: float | None = LOWEST_SCORE) -> list[Objects]:
+    def detect_dataset(self, dataset: "Dataset", min_score: float | None = LOWEST_SCORE) -> list[Objects]:
         """The objects of each scene, where its labels are complete."""
         jobs = (Job(scene.open, scene.complete) for scene in dataset.scenes)
         return [result.objects for result in self.detect_each(jobs, min_score)]
 
-    def _run(
-        self,
-        scenes: Iterable[tuple[Scene, Any, Callable[[], None]]],
-        min_score: float | None,
-        on_tile: Callable[[float], None] | None,
-    ) -> Iterator[SceneObjects]:
-        """Tiles of all scenes form one queue, so that small files keep every stream busy too."""
-        if min_score is not None and not 0 <= min_score <= 1:
-            raise SettingsError(f"--min-score must be from 0 to 1, not {min_score}.")
-        limits = np.array(
-            [self.card.threshold(n) if min_score is None else min_score for n in self.card.classes]
-        )
-        unfinished: set[Callable[[], None]] = set()
-        done = 0.0
+    def search(
+        self, jobs: Iterable[Job], min_score: float | None
+    ) -> Generator[tuple[int, Outcome], None, None]:
+        """Each tile's objects, unmerged, with its job's number. A bad scene ends in its error instead."""
+        with closing(self._run(jobs, min_score, borrowed=False)) as steps:
+            for job, _, outcome in steps:
+                yield job.number, outcome
 
-        def queue() -> Iterator[tuple[_Search, Tile | None]]:
-            for scene, area, close in scenes:
-                unfinished.add(close)
-                search = self._plan(scene, area, close)
-                yield from ((search, tile) for tile in search.tiles) if search.tiles else [(search, None)]
+    def scale_for(self, scene: Scene) -> Array:
+        """Working pixels for each of the scene's, along x and y."""
+        if (stated := stated_scale(self.card, scene.info)) is not None:
+            return stated
 
-        def work(item: tuple[_Search, Tile | None]) -> tuple[_Search, tuple[Objects, Array]]:
-            return item[0], self._search_tile(*item, float(limits.min()))
-
-        with ExitStack() as stack:
-            stack.callback(lambda: [close() for close in unfinished])
-            results = stack.enter_context(closing(in_streams(work, queue(), self.runtime.streams)))
-            for search, part in results:
-                search.parts.append(part)
-                if on_tile:
-                    done += 1 / max(1, len(search.tiles))
-                    on_tile(done)
-                if len(search.parts) >= len(search.tiles):
-                    unfinished.remove(search.close)
-                    search.close()
-                    found = self._merge(search)
-                    yield SceneObjects(search.scene.info, found[found.scores >= limits[found.classes]])
-
-    def _plan(self, scene: Scene, area: Any, close: Callable[[], None]) -> _Search:
-        """Tiles are planned in working pixels."""
-        info, tiling = scene.info, self.card.tiling
-        scale = self._found_scale(scene) if self.card.finds_scale and not info.gsd else self._scale(info)
-        overlap = math.ceil(self.card.sizes.largest) + _SEAM_SLACK
-        side = tiling.fixed or max(tiling.preferred, min(4 * overlap, 2 * tiling.preferred))
-        overlap = min(overlap, side // 2)
-        extent = np.array([0, 0, *np.maximum(1, np.rint(scale * [info.width, info.height]))], dtype=int)
-        if area is not None:
-            if area.is_empty:
-                return _Search(scene, area, scale, [], close)
-            wanted = np.array(area.bounds) * np.tile(scale, 2) + np.array([-1, -1, 1, 1]) * overlap
-            wanted[:2] = wanted[:2] // tiling.multiple * tiling.multiple
-            extent = np.clip(wanted, 0, extent[[2, 3, 2, 3]]).astype(int)
-        x, y, right, bottom = extent.tolist()
-        tiles = [
-            Tile(*(part._replace(x=part.x + x, y=part.y + y) for part in tile))
-            for tile in plan_tiles(
-                right - x, bottom - y, side, overlap, tiling.multiple, fixed=bool(tiling.fixed)
-            )
-            if tile.region.width and tile.region.height
-        ]
-        if area is not None:
-            shapely.prepare(area)
-            tiles = [
-                tile for tile in tiles if area.intersects(shapely.box(*_edges(tile.core) / np.tile(scale, 2)))
-            ]
-        return _Search(adapt(scene, self.card.bands), area, scale, tiles, close)
-
-    def _scale(self, info: SceneInfo) -> Array:
-        ratios = resampling(info, self.card.gsd)
-        ratio = math.sqrt(ratios.prod())
-        if ratio > _MOST_ENLARGED:
-            raise SettingsError(
-                f"{info.name} has {info.gsd:.3g} m pixels, far too coarse for a model made for "
-                f"{self.card.gsd:.3g} m. If that resolution is wrong, state the true one with --gsd."
-            )
-        if abs(ratio - 1) > 1e-6 and (step := round(math.log(ratio), 1)) not in self._scales_noted:
-            self._scales_noted.add(step)
-            note(f"{info.name} has {info.gsd:.3g} m pixels: resampling to the model's {self.card.gsd:.3g} m.")
-        return ratios * self.card.working_scale
-
-    def _found_scale(self, scene: Scene) -> Array:
         def look(scale: float, area: Any) -> Objects:
             card = self.card.replace(finds_scale=False, working_scale=scale)
             return Detector(card, self.runtime).detect(scene, SURE, area)
@@ -174,26 +123,100 @@ class Detector:
         )
         return np.full(2, scale or self.card.working_scale)
 
-    def _search_tile(self, search: _Search, tile: Tile | None, min_score: float) -> tuple[Objects, Array]:
-        """The tile's own objects in scene pixels, and which of them its edge may have cut."""
-        nothing = Objects.empty(self.card.classes, self.card.kind), np.zeros(0, dtype=bool)
+    def _merged(
+        self,
+        jobs: Iterable[Job],
+        min_score: float | None,
+        on_tile: Callable[[float], None] | None,
+        borrowed: bool,
+    ) -> Iterator[SceneObjects]:
+        tiles: list[Array] = []
+        done = 0.0
+        with closing(self._run(jobs, min_score, borrowed)) as steps:
+            for job, info, outcome in steps:
+                if isinstance(outcome, SkyspeckError):
+                    raise outcome
+                tiles.append(outcome.rows)
+                if on_tile:
+                    done += 1 / outcome.total
+                    on_tile(done)
+                if info and len(tiles) == outcome.total:
+                    yield SceneObjects(info, merge(tiles, self.card, info, min_score, job.area))
+                    tiles = []
+
+    def _run(
+        self, jobs: Iterable[Job], min_score: float | None, borrowed: bool
+    ) -> Generator[tuple[Job, SceneInfo | None, Outcome], None, None]:
+        """Tiles of all scenes form one queue, so that small files keep every stream busy too."""
+        lowest = float(score_limits(self.card, min_score).min())
+        unfinished: set[_Search] = set()
+
+        def queue() -> Iterator[Callable[[], tuple[Job, _Search | None, Outcome, bool]]]:
+            for job in jobs:
+                try:
+                    search = self._start(job, borrowed)
+                except SCENE_ERRORS as error:
+                    yield partial(lambda *step: step, job, None, error, True)
+                    continue
+                unfinished.add(search)
+                yield from (partial(run_tile, search, number) for number in search.plan.tiles)
+
+        def run_tile(search: _Search, number: int) -> tuple[Job, _Search | None, Outcome, bool]:
+            scale, total, tiles = search.plan
+            last = number == next(reversed(tiles))
+            try:
+                rows = self._search_tile(
+                    search.scene, scale, None if search.failed else tiles[number], lowest
+                )
+            except SCENE_ERRORS as error:
+                return search.job, search, error, last
+            return search.job, search, Part(scale, total, number, rows), last
+
+        try:
+            with closing(in_streams(lambda step: step(), queue(), self.runtime.streams)) as steps:
+                for job, search, outcome, last in steps:
+                    if search is None:
+                        yield job, None, outcome
+                        continue
+                    if last:
+                        unfinished.remove(search)
+                        search.close()
+                    if not search.failed:
+                        search.failed = isinstance(outcome, SkyspeckError)
+                        yield job, search.scene.info, outcome
+        finally:
+            for search in unfinished:
+                search.close()
+
+    def _start(self, job: Job, borrowed: bool) -> _Search:
+        scene = job.open()
+        close = (lambda: None) if borrowed else scene.close
+        try:
+            plan = job.plan or plan_search(self.card, scene.info, self.scale_for(scene), job.area)
+            missed = not any(plan.tiles.values())
+            return _Search(job, scene if missed else adapt(scene, self.card.bands), plan, close)
+        except BaseException:
+            close()
+            raise
+
+    def _search_tile(self, scene: Scene, scale: Array, tile: Tile | None, min_score: float) -> Array:
+        """The rows of the tile's own objects."""
         if tile is None:
-            return nothing
-        info, size = search.scene.info, np.array(tile.region[2:])
-        limit = np.array([info.width, info.height])
-        edges = np.rint(_edges(tile.region) / np.tile(search.scale, 2)).astype(int)
-        low = np.minimum(edges[:2], limit - 1)
-        high = np.clip(edges[2:], low + 1, limit)
-        window = search.scene.read(Region(*low.tolist(), *(high - low).tolist()), tile.region[2:])
+            return np.empty((0, COLUMNS))
+        size, limit = np.array(tile.region[2:]), np.array([scene.info.width, scene.info.height])
+        corners = np.rint(edges(tile.region) / np.tile(scale, 2)).astype(int)
+        low = np.minimum(corners[:2], limit - 1)
+        high = np.clip(corners[2:], low + 1, limit)
+        window = scene.read(Region(*low.tolist(), *(high - low).tolist()), tile.region[2:])
         if window.valid is not None and not window.valid.any():
-            return nothing
+            return np.empty((0, COLUMNS))
         outputs = self.runtime.run(as_tile(window, self.card.bands, self.card.tiling.multiple), min_score)
         boxes = geometry.canonical(outputs["boxes"])
         found = Objects(
             boxes, outputs["classes"], self.card.classes, self.card.kind, scores=outputs["scores"]
         )
 
-        core = _edges(tile.core) - np.tile(tile.region[:2], 2) + np.array([-1, -1, 1, 1]) * _SEAM_SLACK
+        core = edges(tile.core) - np.tile(tile.region[:2], 2) + np.array([-1, -1, 1, 1]) * SEAM_SLACK
         centres = boxes[:, :2]
         own = np.isfinite(boxes).all(axis=1) & ((centres >= core[:2]) & (centres < core[2:])).all(axis=1)
         found = found[own]
@@ -206,16 +229,7 @@ class Detector:
             axis=1
         )
         kept = survivors(found, cut)
-        return found[kept].moved(low[0], low[1], tuple((high - low) / size)), cut[kept]
-
-    def _merge(self, search: _Search) -> Objects:
-        found = Objects.concatenate([objects for objects, _ in search.parts])
-        if len(search.parts) > 1:
-            found = found[survivors(found, np.concatenate([cut for _, cut in search.parts]))]
-        found = _inside(found[np.argsort(-found.scores, kind="stable")], search.scene.info)
-        if search.area is not None:
-            found = found[shapely.intersects_xy(search.area, *found.boxes[:, :2].T)]
-        return found
+        return as_rows(found[kept].moved(low[0], low[1], tuple((high - low) / size)), cut[kept])
 
 
 def as_tile(window: Window, bands: Bands, multiple: int) -> Array:
@@ -230,17 +244,3 @@ def as_tile(window: Window, bands: Bands, multiple: int) -> Array:
     if window.valid is not None:
         tile[:height, :width][~window.valid] = bands.mean
     return tile
-
-
-def _edges(region: Region) -> Array:
-    return np.array([region.x, region.y, region.x + region.width, region.y + region.height])
-
-
-def _inside(found: Objects, info: SceneInfo) -> Objects:
-    """Upright boxes clipped to the scene, other objects centred on it, and points without their squares."""
-    limit = np.array([info.width, info.height])
-    if found.kind == "upright":
-        found = found.replace(boxes=geometry.from_bounds(np.clip(found.bounds, 0, np.tile(limit, 2))))
-        return found[(found.boxes[:, 2:4] > 0).all(axis=1)]
-    found = found[((found.boxes[:, :2] >= 0) & (found.boxes[:, :2] <= limit)).all(axis=1)]
-    return found.replace(boxes=geometry.from_points(found.boxes[:, :2])) if found.kind == "points" else found

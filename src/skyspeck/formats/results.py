@@ -13,7 +13,7 @@ from skyspeck.core.objects import Kind, Objects
 from skyspeck.core.scene_info import SceneInfo, SceneObjects
 
 _BATCH = 50_000
-_SPOOL_BYTES = 64 * 2**20
+_SPOOL_BYTES = 8 * 2**20
 
 
 class Results:

@@ -1,0 +1,1 @@
+"""Detection spread over a Ray cluster."""

@@ -1,0 +1,97 @@
+"""What a cluster's worker does with a piece of work."""
+
+import logging
+import os
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+from skyspeck.core.errors import SettingsError, SkyspeckError
+from skyspeck.core.geometry import Array
+from skyspeck.core.model_folder import CARD
+from skyspeck.detection.batch import Source
+from skyspeck.detection.detector import SCENE_ERRORS, Detector, Job, Outcome
+from skyspeck.detection.planning import Plan
+from skyspeck.imagery.finding import is_url
+
+
+class Parcel(NamedTuple):
+    """A model on its way to workers, which share no disk with it. `key` tells it from any other."""
+
+    key: str
+    files: dict[str, Array]
+    device: str
+    load: Callable[[Path, str], Detector]
+
+
+_loaded: dict[str, Detector] = {}
+
+
+def search_piece(
+    parcel: Parcel, source: Source, plan: Plan, min_score: float | None
+) -> tuple[list[Outcome], list[str]]:
+    """The outcomes of some tiles of a scene, and the notes given meanwhile."""
+    _require_visible(source)
+    with _notes() as notes:
+        outcomes = [outcome for _, outcome in _detector(parcel).search([Job(source, plan=plan)], min_score)]
+    return outcomes, notes
+
+
+def find_scale(parcel: Parcel, source: Source) -> tuple[Array | SkyspeckError, list[str]]:
+    """The scale of a scene that states no resolution, and the notes given meanwhile."""
+    _require_visible(source)
+    with _notes() as notes:
+        detector = _detector(parcel)
+        try:
+            with source() as scene:
+                return detector.scale_for(scene), notes
+        except SCENE_ERRORS as error:
+            return error, notes
+
+
+class OutOfReachError(SettingsError):
+    """A worker can't see an image. That is the cluster's fault, unless the image is gone."""
+
+
+def _require_visible(source: Source) -> None:
+    if not (is_url(source.location) or Path(source.location).exists()):
+        raise OutOfReachError(
+            f"{source.location} can't be seen from the worker {socket.gethostname()}. "
+            "Mount the images at one path on every machine, or give URLs."
+        )
+
+
+def _detector(parcel: Parcel) -> Detector:
+    if parcel.key not in _loaded:
+        _loaded.clear()
+        # Ray grants a task one core, but the process can see them all.
+        os.environ["GDAL_NUM_THREADS"] = "1"
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            patch("skyspeck.detection.openvino_runtime.cores", return_value=1),
+            # Compiled models are cached by path, and this path is never used again.
+            patch.dict(os.environ, SKYSPECK_CACHE=str(Path(folder, "cache"))),
+        ):
+            for name, data in parcel.files.items():
+                data.tofile(Path(folder, name))
+            model = Path(folder) if CARD in parcel.files else Path(folder, *parcel.files)
+            _loaded[parcel.key] = parcel.load(model, parcel.device)
+    return _loaded[parcel.key]
+
+
+@contextmanager
+def _notes() -> Iterator[list[str]]:
+    """A list that holds, afterwards, the notes that were given."""
+    notes: list[str] = []
+    handler, log = BufferingHandler(capacity=1000), logging.getLogger("skyspeck")
+    log.addHandler(handler)
+    try:
+        yield notes
+    finally:
+        log.removeHandler(handler)
+        notes.extend(record.getMessage() for record in handler.buffer)

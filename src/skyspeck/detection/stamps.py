@@ -1,0 +1,90 @@
+"""Short signs by which a resumed run knows that its model and images are as they were."""
+
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from skyspeck.core.errors import SettingsError
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.imagery.finding import is_url, plain_path
+
+_VRT_DEPTH = 8
+
+
+class Stamps(NamedTuple):
+    """What a run's tiles depend on: each setting's value, and each image's stamp, or None if it was bad."""
+
+    settings: dict[str, Any]
+    images: dict[str, str | None]
+
+
+def checksum(pieces: Iterable[bytes]) -> str:
+    value = length = 0
+    for piece in pieces:
+        value, length = zlib.crc32(piece, value), length + len(piece)
+    return f"{length:x}-{value:08x}"
+
+
+def image_stamp(location: str, info: SceneInfo) -> str:
+    """From the header, which takes in side files, and the file's size and time. No pixels are read."""
+    return checksum([ascii((info, _version(location, _VRT_DEPTH))).encode()])
+
+
+def require_same(before: Stamps, now: Stamps, output: Path) -> None:
+    if change := _change(before, now):
+        raise SettingsError(
+            f"{output} can't be resumed: {change}. "
+            "Run it as it was, or start again with --overwrite in place of --resume."
+        )
+
+
+def _change(before: Stamps, now: Stamps) -> str | None:
+    for name, value in now.settings.items():
+        if (was := before.settings.get(name)) != value:
+            return f"{name} was {_shown(was)} and is {_shown(value)}" if name[0] == "-" else f"{name} differs"
+    for name in before.images | now.images:
+        if name not in before.images or name not in now.images:
+            return f"{name} {'was not' if name in now.images else 'is no longer'} among its images"
+        if before.images[name] not in (None, now.images[name]):
+            return f"{name} {'has changed' if now.images[name] else 'can no longer be read'}"
+    return "its images are in another order" if list(before.images) != list(now.images) else None
+
+
+def _shown(value: Any) -> str:
+    return "not given" if value is None else str(value)
+
+
+def _version(location: str, depth: int) -> object:
+    if is_url(location):
+        return _remote_version(location)
+    try:
+        status = Path(location).stat()
+    except OSError:
+        return None
+    sources = _sources(location) if depth and plain_path(location).suffix.lower() == ".vrt" else []
+    return status.st_size, status.st_mtime_ns, [_version(source, depth - 1) for source in sources]
+
+
+def _sources(vrt: str) -> list[str]:
+    """The local files that a VRT reads."""
+    from skyspeck.imagery.handle import Handle
+
+    handle = Handle(vrt)
+    try:
+        with handle.use() as dataset:
+            return [file for file in dataset.files[1:] if not is_url(file)]
+    finally:
+        handle.close()
+
+
+def _remote_version(url: str) -> object:
+    """What the server says of the file. A signed URL allows GET alone, so one byte is asked for."""
+    from http.client import HTTPException
+    from urllib.request import Request, urlopen
+
+    try:
+        with urlopen(Request(url, headers={"Range": "bytes=0-0"}), timeout=20) as reply:
+            return [reply.headers.get(key) for key in ("ETag", "Last-Modified", "Content-Range")]
+    except (OSError, ValueError, HTTPException):  # GDAL may have credentials that we lack.
+        return None
