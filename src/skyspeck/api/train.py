@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,8 +12,6 @@ from skyspeck.api.extras import require_torch
 if TYPE_CHECKING:
     from skyspeck.core.card import ModelCard
     from skyspeck.datasets.dataset import Dataset
-
-REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,8 @@ class Trained:
         return {"model": str(self.folder), **self.card.scores, **self.card.training}
 
     def __str__(self) -> str:
+        from skyspeck.core.model_folder import REPORT
+
         shown = {"ap50": "AP50", "ap": "AP", "f1": "F1"} if self.card.kind != "points" else {"f1": "F1"}
         figures = ", ".join(f"{name} {100 * self.card.scores[key]:.1f}" for key, name in shown.items())
         return f"Wrote {self.folder}. Validation figures: {figures}. See {self.folder / REPORT}."
@@ -92,12 +93,13 @@ def train(
     from skyspeck.core.errors import SettingsError
     from skyspeck.core.model_folder import locate, read_card
     from skyspeck.training.budget import Budget
+    from skyspeck.training.ranks import joined
     from skyspeck.training.run_folder import claimed
 
     budget, folder = Budget(minutes, epochs, steps), Path(output)
     if seed < 0:
         raise SettingsError(f"--seed must be 0 or more, not {seed}.")
-    with claimed(folder, resume):
+    with joined(device) as (ranks, device), claimed(folder, resume) if ranks.leads else nullcontext():
         reading = {
             "images": images,
             "layer": layer,
@@ -107,7 +109,7 @@ def train(
         training, validation = _sides(data, val, seed, aoi=aoi, bands=bands, gsd=gsd, boxes=boxes, **reading)
 
         from skyspeck.networks.architectures import inherited, make_recipe
-        from skyspeck.reports.training import write_training_page
+        from skyspeck.networks.weights import load_network
         from skyspeck.training.pairs import coarse_twins
         from skyspeck.training.run import Run, train_model
 
@@ -117,6 +119,8 @@ def train(
         card = read_card(start) if start else None
         if card and arch not in (None, card.arch):
             raise SettingsError(f"{init} is a {card.arch} model, and can't start --arch {arch}.")
+        if start and card:
+            load_network(start, card)  # Its card must be true of its weights before it shapes a new network.
         arch = arch or (card.arch if card else "speck")
         settings = make_recipe(arch, recipe, set, inherited(card) if card else None)
         coarse = val is not None and settings.val_resolution == "coarse"
@@ -135,10 +139,9 @@ def train(
             twins=coarse_twins(training, pairs, bands) if pairs else None,
             val_is_coarse=coarse or bool(pairs),
             init=(start, card) if start and card else None,
+            ranks=ranks,
         )
-        outcome = train_model(run)
-        write_training_page(folder / REPORT, outcome.card, outcome.log, outcome.val, outcome.validation.found)
-    return Trained(folder, outcome.card)
+        return Trained(folder, train_model(run).card)
 
 
 def _sides(data: str | Path, val: str | Path | None, seed: int, **reading: Any) -> "tuple[Dataset, Dataset]":
@@ -153,7 +156,8 @@ def _sides(data: str | Path, val: str | Path | None, seed: int, **reading: Any) 
         load_dataset(source, split=side if has_own_split(source) else None, **reading)
         for source, side in ((data, "train"), (val or data, "val"))
     )
-    if leaks := find_leaks(training, validation):
-        more = f" `skyspeck inspect` lists all {len(leaks)}." if len(leaks) > 1 else ""
+    # Comparing pixels takes seconds of the budget, and is left to `inspect`.
+    if leaks := find_leaks(training, validation, by_pixels=False):
+        more = " `skyspeck inspect` lists them all." if len(leaks) > 1 else ""
         note(f"Validation figures may be too high: {leaks[0].rstrip('.')}.{more}")
     return training, validation

@@ -29,12 +29,12 @@ class Groups:
         members: The scenes of each group, as indices.
     """
 
-    def __init__(self, scenes: Sequence[LabelledScene]) -> None:
+    def __init__(self, scenes: Sequence[LabelledScene], by_pixels: bool = True) -> None:
         self._infos = [scene.info for scene in scenes]
         files = neighbours.bucketed((scene.location, i) for i, scene in enumerate(scenes) if scene.location)
         known = [Link(file[0], i, neighbours.SAME_IMAGE, np.eye(2, 3)) for file in files for i in file[1:]]
         known += neighbours.links(self._infos)
-        self.links = [*known, *likeness.picture_links(scenes, known)]
+        self.links = [*known, *likeness.picture_links(scenes, known)] if by_pixels else known
         self.members = footprints.connected(len(scenes), self.links)
         self._touching: list[list[Link]] = [[] for _ in scenes]
         for link in self.links:

@@ -72,10 +72,10 @@ def _divide(
     return sides[0], sides[1]
 
 
-def find_leaks(train: Dataset, val: Dataset) -> list[str]:
+def find_leaks(train: Dataset, val: Dataset, by_pixels: bool = True) -> list[str]:
     """A sentence for each pair of images, one from each side, found to share ground."""
     scenes, border = (*train.scenes, *val.scenes), len(train.scenes)
-    groups = Groups(scenes)
+    groups = Groups(scenes, by_pixels)
     leaking = {i for members in groups.members if _leaks(scenes, groups, members, border) for i in members}
     reasons: dict[tuple[int, int], str] = {}
     for link in groups.links:

@@ -4,13 +4,13 @@ import torch
 
 from skyspeck.core.errors import SettingsError
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str) -> torch.device:
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
     present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if name == "auto":
+    if name.lower() == "auto":
         name = next(kind for kind in ("cuda", "mps", "cpu") if present[kind])
     kind, _, index = name.lower().partition(":")
     if kind not in present or (index and not index.isdigit()):
@@ -28,10 +28,13 @@ def runs_bf16(device: torch.device) -> bool:
 
 
 def choose_precision(device: torch.device, wanted: str) -> str:
+    if device.type == "mps" and wanted not in ("auto", "fp32"):
+        raise SettingsError(f"--device mps trains in fp32 only. Leave out precision={wanted}.")
     if wanted != "auto":
         return wanted
     return "bf16" if runs_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
 
 
 def mixed_precision(device: torch.device, precision: str) -> torch.autocast:
-    return torch.autocast(device.type, _DTYPES[precision], enabled=precision != "fp32")
+    # Given float32 as its type, autocast warns on some devices even when it is switched off.
+    return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)

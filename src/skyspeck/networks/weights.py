@@ -1,25 +1,33 @@
 """A saved model's network: loading it, measuring it, and starting another from it."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from skyspeck.core.atomic import atomic
+from skyspeck.core.atomic import atomic, flush_to_disk
 from skyspeck.core.card import ModelCard
-from skyspeck.core.errors import ModelError
+from skyspeck.core.errors import ModelError, SettingsError
 from skyspeck.core.model_folder import WEIGHTS
 from skyspeck.networks.architectures import make_recipe, task_type
 from skyspeck.networks.task import Network
 
+# timm builds a whole classifier before an encoder is cut from it, so more is built than is stored.
+_SPARE_VALUES, _SPARE_TENSORS = 160_000_000, 1500
+
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
+    layout = torch.contiguous_format
+    plain = {key: value.detach().to("cpu", memory_format=layout, copy=True) for key, value in tensors.items()}
     with atomic(path, overwrite=True) as draft:
         draft.write_bytes(save(plain, metadata))
+        flush_to_disk(draft)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -32,12 +40,37 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def load_network(folder: Path, card: ModelCard) -> Network:
-    network = task_type(card.arch)(card, make_recipe(card.arch, base=card.recipe)).network
+    """The card picks among our architectures and timm's own encoders. No path in its recipe is opened."""
+    stored = read_weights(folder)
     try:
-        network.load_state_dict(read_weights(folder))
-    except RuntimeError as error:
-        raise ModelError(f"{folder / WEIGHTS} does not fit the network that its card describes.") from error
+        with _no_larger_than(stored):
+            network = task_type(card.arch)(card, make_recipe(card.arch, base=card.recipe)).network
+        network.load_state_dict(stored)
+    except SettingsError as error:
+        raise ModelError(f"The card in {folder} describes no network that skyspeck has: {error}") from error
+    # An encoder of the wrong family fails inside timm, in whatever way it happens to.
+    except Exception as error:
+        raise ModelError(
+            f"{folder / WEIGHTS} does not fit the network that its card describes. Copy the model again."
+        ) from error
     return network.eval()
+
+
+@contextmanager
+def _no_larger_than(stored: dict[str, Tensor]) -> Iterator[None]:
+    """Stop building a network that far outgrows its weights. Each layer is seen before it fills memory."""
+    values = 4 * sum(tensor.numel() for tensor in stored.values()) + _SPARE_VALUES
+    tensors, builder = 4 * len(stored) + _SPARE_TENSORS, threading.get_ident()
+
+    def count(module: nn.Module, name: str, parameter: Tensor) -> None:
+        nonlocal values, tensors
+        if threading.get_ident() == builder:
+            values, tensors = values - parameter.numel(), tensors - 1
+            if min(values, tensors) < 0:
+                raise MemoryError("the card describes far more weights than are stored")
+
+    with nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
 
 
 def start_from(network: Network, classes: tuple[str, ...], folder: Path, card: ModelCard) -> None:

@@ -20,6 +20,8 @@ class Record:
     Attributes:
         identity: The settings and data that a resumed run must share.
         seconds: Wall-clock time spent, of which `set_up` went before the first step.
+        first_losses: Each loss at its start, by which divergence is judged.
+        good_step: Set once the loss has diverged: the step whose average was kept.
         trainer: The trainer's state that is not tensors.
     """
 
@@ -29,6 +31,8 @@ class Record:
     seconds: float = 0.0
     set_up: float = 0.0
     log: list[dict[str, float]] = field(default_factory=list)
+    first_losses: dict[str, float] = field(default_factory=dict)
+    good_step: int | None = None
     trainer: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 

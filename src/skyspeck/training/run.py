@@ -1,9 +1,10 @@
 """A training run, from labelled scenes to a model folder."""
 
 import hashlib
+import json
 import statistics
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,23 @@ import torch
 from skyspeck.core.card import ModelCard
 from skyspeck.core.errors import SettingsError, TrainingError
 from skyspeck.core.machine import reuse_freed_memory
-from skyspeck.core.model_folder import CHECKPOINT, WEIGHTS
+from skyspeck.core.model_folder import CHECKPOINT, REPORT, check_card
 from skyspeck.core.notes import counted, note
 from skyspeck.core.recipe import Recipe
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.networks.architectures import task_type
 from skyspeck.networks.devices import choose_device
 from skyspeck.networks.torch_runtime import TorchRuntime
-from skyspeck.networks.weights import measured, start_from, write_tensors
+from skyspeck.networks.weights import measured, start_from
+from skyspeck.reports.training import write_training_page
 from skyspeck.sampling.sampler import Sampler
 from skyspeck.training.budget import Budget
 from skyspeck.training.checkpoint import Record, read_checkpoint
 from skyspeck.training.finishing import finish
-from skyspeck.training.loop import DivergedError, run_loop
+from skyspeck.training.loop import RESUME, Loop
 from skyspeck.training.planning import Plan, make_plan
+from skyspeck.training.ranks import Ranks
+from skyspeck.training.run_folder import clear_model, seal
 from skyspeck.training.trainer import Trainer
 from skyspeck.training.validation import Validation, sample_of, validate
 
@@ -59,23 +63,28 @@ class Run:
     twins: Dataset | None = None
     val_is_coarse: bool = False
     init: tuple[Path, ModelCard] | None = None
+    ranks: Ranks = field(default_factory=Ranks)
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """Only the leading process has a `log` and a `validation`."""
+
     card: ModelCard
     log: list[dict[str, float]]
     val: Dataset
-    validation: Validation
+    validation: Validation | None
 
 
 def train_model(run: Run) -> Outcome:
-    """Train in `run.folder`, from its checkpoint if it has one."""
+    """Train in `run.folder`, from its checkpoint if it has one. Only the leading process writes there."""
     device = choose_device(run.device)
     reuse_freed_memory(256)
     plan = make_plan(run.train, run.arch, _paired(run), run.target_gsd, run.init[1] if run.init else None)
     val = _validation_set(run, plan.recipe)
+    check_card(plan.card, "The model that these labels and settings call for")
     tensors, record = _state(run, plan)
+    _agree(run, record)
 
     torch.manual_seed(run.seed)
     task = task_type(run.arch)(plan.card, plan.recipe)
@@ -85,16 +94,18 @@ def train_model(run: Run) -> Outcome:
     card = plan.card.replace(band_numbers=run.band_numbers, **task.describe())
     if plan.recipe.crop is None or plan.recipe.crop % card.tiling.multiple:
         raise SettingsError(f"{run.arch} needs a crop that is a multiple of {card.tiling.multiple} pixels.")
-    trainer = Trainer(task, device)
+    trainer = Trainer(task, device, run.ranks)
     if tensors:
         trainer.restore(tensors, record.trainer)
+        tensors.clear()
     card = measured(card, trainer.average)
     twins = [scene.open for scene in run.twins.scenes] if run.twins else None
     sampler = Sampler(plan.dataset, plan.scales, card, plan.recipe, run.seed, twins)
+    where = device if run.ranks.count == 1 else f"{run.ranks.count} {device.type} processes"
     note(
         f"Training {run.arch} on {counted(len(plan.sizes), 'object')} in "
         f"{counted(len(plan.scales), 'scene')}, at {card.working_scale:g}× scale in "
-        f"{plan.recipe.crop} px crops, on {device} in {trainer.precision}."
+        f"{plan.recipe.crop} px crops, on {where} in {trainer.precision}."
     )
 
     glimpse = sample_of(val, _QUICK_LOOK_GFLOP / max(card.gflops, 1) * (640 / card.working_scale) ** 2)
@@ -103,28 +114,46 @@ def train_model(run: Run) -> Outcome:
         scores = validate(card, TorchRuntime(trainer.average, device), glimpse).scores
         return {"ap50": scores.ap50, "ap": scores.ap}
 
-    try:
-        run_loop(trainer, sampler, record, run.folder, run.started, quick_look)
-    except DivergedError as error:
-        write_tensors(run.folder / WEIGHTS, trainer.average.state_dict())
-        raise TrainingError(
-            f"{error} The last good weights are in {run.folder}. Try a lower learning rate."
-        ) from error
-
-    facts = {
-        "steps": record.step,
-        "seconds": round(record.seconds, 1),
-        "seed": run.seed,
-        "device": device.type,
-    }
-    facts |= {"precision": trainer.precision, "peak_memory_mb": _peak_memory_mb(device)}
-    facts |= {"scenes": len(plan.scales), "objects": len(plan.sizes), "val_objects": len(val.objects)}
-    card = card.replace(training=card.training | facts, credits=run.init[1].credits if run.init else ())
-    streams = range(1, 1 + max(1, _CALIBRATION_CROPS // plan.recipe.batch))
-    crops = [crop.pixels for stream in streams for crop in sampler.crops(record.step, stream)]
-    card, validation = finish(trainer.average, card, val, crops, run.folder)
-    (run.folder / CHECKPOINT).unlink()
+    Loop(trainer, sampler, record, run.folder, run.started, quick_look).run()
+    validation = None
+    if run.ranks.leads:
+        good_step = record.good_step
+        facts = {"steps": record.step, "seconds": round(record.seconds, 1), "seed": run.seed}
+        facts |= {"scenes": len(plan.scales), "objects": len(plan.sizes), "val_objects": len(val.objects)}
+        facts |= {} if good_step is None else {"steps": good_step, "diverged_by_step": record.step}
+        card = card.replace(training=card.training | facts)
+        card, validation = _write_model(run, card, trainer, sampler, val, record)
+        if good_step is not None:
+            raise _diverged(run, record.step, good_step)
+    card = ModelCard.from_json(run.ranks.lead_text(card.to_json()), run.folder)
     return Outcome(card, record.log, val, validation)
+
+
+def _write_model(
+    run: Run, card: ModelCard, trainer: Trainer, sampler: Sampler, val: Dataset, record: Record
+) -> tuple[ModelCard, Validation]:
+    facts = {"device": trainer.device.type, "processes": run.ranks.count, "precision": trainer.precision}
+    facts |= {"peak_memory_mb": _peak_memory_mb(trainer.device)}
+    card = card.replace(training=card.training | facts, credits=run.init[1].credits if run.init else ())
+    streams = range(1, 1 + max(1, _CALIBRATION_CROPS // sampler.recipe.batch))
+    try:
+        crops = [crop.pixels for stream in streams for crop in sampler.crops(record.step, stream)]
+        clear_model(run.folder)
+        card, validation = finish(trainer.average, card, val, crops, run.folder)
+        write_training_page(run.folder / REPORT, card, record.log, val, validation.found)
+    except KeyboardInterrupt:
+        note(f"Training is saved in {run.folder}, and only its export is left. {RESUME}")
+        raise
+    seal(run.folder)
+    return card, validation
+
+
+def _diverged(run: Run, step: int, good_step: int) -> TrainingError:
+    kept = f"The model of step {good_step:,}, the last good one," if good_step else "The untrained model"
+    return TrainingError(
+        f"The loss had diverged by step {step:,}. {kept} is in {run.folder}. Train again with a lower "
+        f"learning rate or --set precision=fp32; --init {run.folder} starts from that model."
+    )
 
 
 def _paired(run: Run) -> Recipe:
@@ -175,11 +204,12 @@ def _state(run: Run, plan: Plan) -> tuple[dict[str, torch.Tensor], Record]:
     objects = run.train.objects
     labels = hashlib.sha256(objects.boxes.tobytes() + objects.classes.tobytes()).hexdigest()
     identity: dict[str, Any] = {"arch": run.arch, "seed": run.seed, "labels": labels, **plan.card.recipe}
+    identity |= {"number of processes": run.ranks.count, "bands": _digest(plan.card.bands, run.band_numbers)}
     path = run.folder / CHECKPOINT
     if not path.exists():
         return {}, Record(identity, asdict(run.budget.or_default(plan.recipe)))
     tensors, record = read_checkpoint(path)
-    changed = [key for key, value in identity.items() if record.identity.get(key) != value]
+    changed = [key for key, value in identity.items() if record.identity.get(key, value) != value]
     changed += ["budget"] if run.budget not in (Budget(), Budget(**record.budget)) else []
     if changed:
         raise TrainingError(
@@ -187,6 +217,21 @@ def _state(run: Run, plan: Plan) -> tuple[dict[str, torch.Tensor], Record]:
         )
     note(f"Resuming from step {record.step:,}.")
     return tensors, record
+
+
+def _agree(run: Run, record: Record) -> None:
+    """Processes with other data or from another checkpoint would quietly train different models."""
+    own = _digest(record.identity, record.budget, record.step)
+    (differs,) = run.ranks.most(run.ranks.lead_text(own) != own)
+    if differs:
+        raise TrainingError(
+            "The processes of this run differ in their labels, settings or checkpoint. "
+            f"Give every machine the same command and data, and the same {run.folder}."
+        )
+
+
+def _digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, default=repr).encode()).hexdigest()
 
 
 def _peak_memory_mb(device: torch.device) -> int | None:

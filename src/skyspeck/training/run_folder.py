@@ -1,4 +1,9 @@
-"""The folder that a run writes to, held by one run at a time."""
+"""The folder that a run writes to, held by one run at a time.
+
+A run that is killed leaves a folder in one of three states. With no checkpoint it holds only drafts, and
+starts again. With a checkpoint it resumes, whatever else was written. Without one but with a card, it is
+finished.
+"""
 
 import shutil
 from collections.abc import Iterator
@@ -7,21 +12,60 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from skyspeck.core.atomic import DRAFTS, flush_to_disk
 from skyspeck.core.errors import OutputError, TrainingError
-from skyspeck.core.model_folder import CARD, CHECKPOINT
+from skyspeck.core.model_folder import CARD, CHECKPOINT, MODEL_FILES
 
 _LOCK = ".lock"
-_DRAFTS = ".skyspeck-"
+_LEFT_BY_DESKTOPS = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager
 def claimed(folder: Path, resume: bool) -> Iterator[None]:
     """Refuse a folder whose files a run would replace. One that ends up empty is not left behind."""
-    if folder.exists() and not folder.is_dir():
-        raise OutputError(f"{folder} is a file. Name a folder for the model.")
-    _check(folder, resume)
-    existed = folder.exists()
+    existed, lock = _prepare(folder, resume)
     try:
+        _check(folder, resume)
+        for leftover in folder.glob(f"{DRAFTS}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        yield
+    except OSError as error:
+        raise _stopped(folder, f"Training in {folder} failed: {error.strerror or error}.") from error
+    except OutputError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        raise _stopped(folder, str(error)) from error
+    finally:
+        # Removed while it is still held, so that no run locks a file that is about to go.
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if not existed:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def clear_model(folder: Path) -> None:
+    """Remove what an interrupted export left. The card goes first, since it is what makes a model."""
+    for name in (CARD, *MODEL_FILES):
+        (folder / name).unlink(missing_ok=True)
+
+
+def seal(folder: Path) -> None:
+    """End the run. The checkpoint goes only once the model would survive a power cut."""
+    for path in (folder / name for name in MODEL_FILES):
+        if path.is_file():
+            flush_to_disk(path)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _prepare(folder: Path, resume: bool) -> tuple[bool, FileLock]:
+    try:
+        existed = folder.exists()
+        if existed and not folder.is_dir():
+            raise OutputError(f"{folder} is a file. Name a folder for the model.")
+        if not (folder / _LOCK).exists():
+            _check(folder, resume)  # Someone else's folder is refused untouched.
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / _LOCK)
         lock.acquire(blocking=False)
@@ -31,23 +75,22 @@ def claimed(folder: Path, resume: bool) -> Iterator[None]:
         ) from error
     except OSError as error:
         raise OutputError(f"{folder} can't be written: {error.strerror}.") from error
-    try:
-        for leftover in folder.glob(f"{_DRAFTS}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
-        yield
-    finally:
-        lock.release()
-        with suppress(OSError):
-            (folder / _LOCK).unlink(missing_ok=True)
-            if not existed:
-                folder.rmdir()
+    return existed, lock
 
 
 def _check(folder: Path, resume: bool) -> None:
-    if (folder / CARD).exists():
-        raise OutputError(f"{folder} already holds a finished model. Choose another output.")
     if (folder / CHECKPOINT).exists():
         if not resume:
             raise OutputError(f"{folder} holds an unfinished run. Pass --resume, or choose another output.")
-    elif any(p.name != _LOCK and not p.name.startswith(_DRAFTS) for p in folder.glob("*")):
+    elif (folder / CARD).exists():
+        raise OutputError(f"{folder} already holds a finished model. Choose another output.")
+    elif any(
+        path.name not in (_LOCK, *_LEFT_BY_DESKTOPS) and not path.name.startswith(DRAFTS)
+        for path in folder.glob("*")
+    ):
         raise OutputError(f"{folder} is a folder that already holds files. Choose another output.")
+
+
+def _stopped(folder: Path, cause: str) -> OutputError:
+    again = " with --resume" if (folder / CHECKPOINT).exists() else " again"
+    return OutputError(f"{cause} Mend that, then run the same command{again}.")

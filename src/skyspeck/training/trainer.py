@@ -5,24 +5,31 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skyspeck.networks.devices import choose_precision, mixed_precision
 from skyspeck.networks.task import Batch, Phase, Progress, Task
+from skyspeck.training.ranks import Ranks
 
 
 class Trainer:
-    """`average` is the running average of the network, and is the model that training gives."""
+    """Updates a task's weights, in step with the other processes.
 
-    def __init__(self, task: Task[Any], device: torch.device) -> None:
+    Attributes:
+        average: The running average of the network, which is the model that training gives.
+        learnt: Whether the last step's losses and gradients were sound.
+    """
+
+    def __init__(self, task: Task[Any], device: torch.device, ranks: Ranks) -> None:
         self.task = task.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.device = device
+        self.device, self.ranks, self.learnt = device, ranks, True
         self.precision = choose_precision(device, task.recipe.precision)
+        self._phases = [Phase(ranks.together(each.objective), each.optimisers) for each in task.phases()]
         self.average = copy.deepcopy(task.network).eval().requires_grad_(False)
-        self._phases = task.phases()
         self._optimisers = [optimiser for phase in self._phases for optimiser in phase.optimisers]
         self._rates = [(group, group["lr"]) for each in self._optimisers for group in each.param_groups]
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
+        self._statistics, self._kept_statistics = _statistics(task.network), _statistics(self.average)
         self._live, self._kept = (
             [value for value in network.state_dict().values() if value.is_floating_point()]
             for network in (task.network, self.average)
@@ -40,10 +47,15 @@ class Trainer:
         rate = self.task.rate(progress)
         for group, full in self._rates:
             group["lr"] = full * rate
-        batch, losses = batch.to(self.device), {}
+        batch, losses, self.learnt = batch.to(self.device), {}, True
         for phase in self._phases:
             losses.update(self._update(phase, batch, progress))
-        if math.isfinite(sum(losses.values())):
+        if self._statistics:
+            self.ranks.average(self._statistics)
+            # The forward pass has moved these whatever its loss, and an overflow would never leave them.
+            if not torch.cat(self._statistics).isfinite().all():
+                torch._foreach_copy_(self._statistics, self._kept_statistics)
+        if self.learnt:
             decay = min(self.task.recipe.average, progress.step / (progress.step + 10))
             torch._foreach_lerp_(self._kept, self._live, 1 - decay)
         return losses
@@ -66,10 +78,15 @@ class Trainer:
             self._scaler.unscale_(optimiser)
         limit = self.task.recipe.clip or math.inf
         norm = torch.nn.utils.clip_grad_norm_([p for own in weights for p in own], limit, foreach=True)
-        *values, size = torch.cat([terms.detach(), norm.to(terms)[None]]).tolist()
-        if math.isfinite(size):
+        figures = torch.cat([terms.detach(), norm.to(terms)[None]])
+        self.ranks.average([figures])  # So that all skip a step that one of them must.
+        *values, size = figures.tolist()
+        if math.isfinite(sum(values) + size):
             for optimiser in active:
                 self._scaler.step(optimiser)
+        elif not math.isfinite(sum(values)) or self._scaler.get_scale() <= 1:
+            # Float16's gradients overflow by design, until their scale has come down.
+            self.learnt = False
         self._scaler.update()
         return dict(zip(losses, values, strict=True))
 
@@ -100,3 +117,8 @@ class Trainer:
                 optimiser.state[weight][slot] = value.to(weight.device, copy=True) if like is None else like
         if values["scaler"]:
             self._scaler.load_state_dict(values["scaler"])
+
+
+def _statistics(network: nn.Module) -> list[Tensor]:
+    """Batch normalisation's running means and variances."""
+    return [value for key, value in network.named_buffers() if key.endswith(("running_mean", "running_var"))]
