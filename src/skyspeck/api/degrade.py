@@ -121,6 +121,7 @@ def _degrade_images(
     from skyspeck.imagery.finding import IMAGE_SUFFIXES, find_images
     from skyspeck.imagery.ground import cropped
     from skyspeck.imagery.opening import open_scene
+    from skyspeck.imagery.side_files import stale_side_files
     from skyspeck.imagery.writing import pieces_of, write_scene
 
     files, areas = find_images([source]), None if aoi is None else read_areas(aoi)
@@ -136,7 +137,7 @@ def _degrade_images(
             show((done + (region.y + region.height) / part.height) / len(files), scene.info.name)
 
     missed: list[SceneInfo] = []
-    with atomic(output, overwrite) as draft, progress_bar("Degrading") as show:
+    with atomic(output, overwrite, stale_side_files) as draft, progress_bar("Degrading") as show:
         for done, (file, name) in enumerate(zip(files, _new_names(files), strict=True)):
             with open_scene(file.location, name=file.name, bands=bands, gsd=gsd) as sharp:
                 coarse = degraded_scene(sharp, *chain)

@@ -56,7 +56,7 @@ def enhance(
         model: A folder written by `train --arch efsod`, or one of its .onnx files.
         device: auto, cpu, cuda, cuda:N or mps.
         aoi: A file of polygons, or xmin,ymin,xmax,ymax. Only the rectangle around it is enlarged.
-        bands: The bands to read, counted from 1.
+        bands: The bands to read, counted from 1. The default is those of training.
         gsd: The image's metres per pixel, if it doesn't state them.
         overwrite: Replace the output if it exists.
     """
@@ -65,6 +65,7 @@ def enhance(
     from skyspeck.core.progress import progress_bar
     from skyspeck.detection.enhancing import enhanced_info, enhanced_pieces, part_around, upscale_of
     from skyspeck.imagery.opening import open_scene
+    from skyspeck.imagery.side_files import stale_side_files
     from skyspeck.imagery.writing import check_writable, write_scene
 
     path = Path(output)
@@ -73,7 +74,7 @@ def enhance(
     check_free(path, overwrite)
     card, runtime = open_runtime(model, device, int8=False)
     scale = upscale_of(card, model)
-    with open_scene(image, bands=bands, gsd=gsd) as scene:
+    with open_scene(image, bands=bands or card.band_numbers, gsd=gsd) as scene:
         part = None
         if aoi is not None:
             from skyspeck.datasets.areas import read_areas
@@ -94,6 +95,9 @@ def enhance(
                     done += region.width * region.height
                     show(done / (info.width * info.height), "")
 
-        with closing(enhanced_pieces(scene, card, runtime, part)) as pieces, atomic(path, overwrite) as draft:
+        with (
+            closing(enhanced_pieces(scene, card, runtime, part)) as pieces,
+            atomic(path, overwrite, stale_side_files) as draft,
+        ):
             write_scene(draft, info, watched(pieces))
     return Enhanced(path, info.width, info.height, scale, info.gsd)

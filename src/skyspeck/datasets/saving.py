@@ -18,14 +18,12 @@ from skyspeck.formats.labels import relative_path
 from skyspeck.formats.writing import FORMATS, Format, check_output, choose_format, replacing, write_draft
 from skyspeck.imagery.finding import IMAGE_SUFFIXES, is_url
 from skyspeck.imagery.scene import Scene, grid
+from skyspeck.imagery.side_files import AFTER_NAME, AFTER_STEM
 from skyspeck.imagery.writing import write_scene
 
 SMALLEST_TILE = 16
 
 _PIECE = 1024
-# Files that give an image its georeference or its mask: after its stem, and after its whole name.
-_BESIDE_STEM = (".wld", ".prj", ".tfw", ".jgw", ".pgw", ".j2w", ".bpw", ".rpb", "_rpc.txt", ".imd")
-_BESIDE_NAME = ("w", ".aux.xml", ".msk", ".ovr")
 
 
 @dataclass
@@ -222,8 +220,8 @@ def _write_region(scene: Scene, region: Region, info: SceneInfo, path: Path) -> 
 def _copy(source: Path, target: Path) -> None:
     shutil.copyfile(source, target)
     for endings, own, new in (
-        (_BESIDE_STEM, source.stem, target.stem),
-        (_BESIDE_NAME, source.name, target.name),
+        (AFTER_STEM, source.stem, target.stem),
+        (AFTER_NAME, source.name, target.name),
     ):
         for ending in (*endings, *map(str.upper, endings)):
             if (beside := source.with_name(own + ending)).is_file():
