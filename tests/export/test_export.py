@@ -6,8 +6,9 @@ from torch.nn import functional as F
 
 from skyspeck.core.card import ModelCard
 from skyspeck.detection.openvino_runtime import OpenVinoRuntime
+from skyspeck.export.calibration import Inputs, watch_inputs
 from skyspeck.export.onnx import export_onnx
-from skyspeck.export.rounding import input_moments, rounded
+from skyspeck.export.rounding import rounded
 from skyspeck.networks.architectures import ARCHITECTURES, make_recipe, task_type
 from skyspeck.networks.task import Network
 from skyspeck.networks.torch_runtime import TorchRuntime
@@ -73,9 +74,14 @@ def test_careful_rounding_changes_a_layers_output_less_than_plain_rounding(group
     smooth = F.interpolate(torch.rand(12, 12, 4, 4), size=24, mode="bilinear")
     layer = Layer()
     steps = layer.conv.weight.detach() / layer.conv.weight.abs().max().item() * 60
-    whole = rounded(steps, input_moments(layer, np.array(smooth[:8].permute(0, 2, 3, 1)))["conv"], 64)
+    whole = rounded(steps, watch_inputs(layer, np.array(smooth[:8].permute(0, 2, 3, 1)))["conv"].moments, 64)
     careful, plain = (
         F.conv2d(smooth[8:], each - steps, groups=groups).norm() for each in (whole, steps.round())
     )
     assert torch.equal(whole, whole.round().clamp(-64, 64))
     assert careful < 0.6 * plain
+
+
+def test_a_rare_huge_activation_does_not_set_the_range():
+    assert Inputs(torch.zeros(1), [(-8, 12)] * 95 + [(-700, 650)]).span() == (-10, 15)
+    assert Inputs(torch.zeros(1), [(1, 2)] * 96).span() == (0, 2)

@@ -12,7 +12,8 @@ from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from skyspeck.core.geometry import Array
-from skyspeck.export.rounding import input_moments, rounded
+from skyspeck.export.calibration import Inputs, watch_inputs
+from skyspeck.export.rounding import rounded
 from skyspeck.networks.task import Network
 
 _WEIGHT_LIMIT = 64
@@ -31,6 +32,12 @@ def quantise(source: Path, target: Path, tiles: Sequence[Array], network: Networ
     prefixes = tuple(f"{name}." for name in network.float_modules)
     exact = onnx.load(source).graph
     nodes = [node for node in exact.node if node.op_type == "Conv"]
+    seen = {f"{layer}.weight": inputs for layer, inputs in watch_inputs(network, tiles).items()}
+    spans = {
+        node.input[0]: np.array(seen[node.input[1]].span(), np.float32)
+        for node in nodes
+        if node.input[1] in seen
+    }
     with _quiet_root_logger():
         quantize_static(
             source,
@@ -45,20 +52,22 @@ def quantise(source: Path, target: Path, tiles: Sequence[Array], network: Networ
                 # The next convolution quantises its own input, and the last one's output stays exact.
                 "OpTypesToExcludeOutputQuantization": ["Conv"],
                 "QuantizeBias": False,
+                "TensorQuantOverrides": {
+                    key: [{"rmin": low, "rmax": high}] for key, (low, high) in spans.items()
+                },
             },
         )
-    _round_again(target, {tensor.name: tensor for tensor in exact.initializer}, input_moments(network, tiles))
+    _round_again(target, {tensor.name: tensor for tensor in exact.initializer}, seen)
 
 
-def _round_again(path: Path, exact: dict[str, onnx.TensorProto], moments: dict[str, torch.Tensor]) -> None:
+def _round_again(path: Path, exact: dict[str, onnx.TensorProto], seen: dict[str, Inputs]) -> None:
     """The quantiser rounds each weight to its nearest step. Keep its steps, and round with more care."""
     model = onnx.load(path)
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    for layer, moment in moments.items():
-        name = f"{layer}.weight"
+    for name, inputs in seen.items():
         if (kernel := stored.get(f"{name}_quantized")) is not None:
             steps = to_array(exact[name]) / to_array(stored[f"{name}_scale"]).reshape(-1, 1, 1, 1)
-            whole = rounded(torch.from_numpy(steps), moment, _WEIGHT_LIMIT)
+            whole = rounded(torch.from_numpy(steps), inputs.moments, _WEIGHT_LIMIT)
             kernel.CopyFrom(from_array(whole.numpy().astype(np.int8), kernel.name))
     onnx.save(model, path)
 
