@@ -107,7 +107,7 @@ def main() -> None:
     )
     parser.add_argument("images", type=Path)
     parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--side", type=int, default=20_000)
+    parser.add_argument("--side", type=int, default=16_000)
     parser.add_argument("--scenes", type=int, nargs="+", default=[100, 1000])
     arguments = parser.parse_args()
 

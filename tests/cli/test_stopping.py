@@ -21,7 +21,7 @@ def truth(tmp_path, monkeypatch):
 
 
 def logged():
-    """The size of the journal's log, which grows by about 12 kB for a tile."""
+    """The size of the journal's log, which grows by about 2 kB for a tile."""
     log = Path("found.csv.unfinished-wal")
     return log.stat().st_size if log.exists() else 0
 
@@ -36,7 +36,7 @@ def finish(truth):
 def test_killed_at_random_moments_and_resumed_gives_the_same_objects(truth, caplog):
     moments = random.Random(1)
     for _ in range(3):
-        target = logged() + moments.randrange(100_000, 400_000)
+        target = logged() + moments.randrange(60_000, 160_000)
         with start(*DETECT, "--resume") as process:
             wait_until(lambda target=target: logged() > target, process)
             process.kill()

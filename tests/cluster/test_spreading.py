@@ -45,6 +45,7 @@ def test_a_head_and_two_workers_give_the_same_file_though_one_is_killed(tmp_path
     assert Path("spread.csv").read_bytes() == Path("alone.csv").read_bytes()
     assert spots_in("spread.csv") == sorted(truth)
     assert "Traceback" not in err
+    assert len(err.splitlines()) < 15
 
 
 def test_a_local_cluster_finds_scales_gives_notes_once_and_stays_on_loopback(tmp_path):

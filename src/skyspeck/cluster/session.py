@@ -5,17 +5,17 @@ import os
 import secrets
 import signal
 import socket
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
 from skyspeck.core.errors import SettingsError
 from skyspeck.core.machine import cores
+from skyspeck.core.notes import note
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -23,6 +23,8 @@ _ENVIRONMENT = {
     # finds its address by connecting a socket to a public DNS server. A driver that joins a cluster still
     # takes the address of its node.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Ray's workers would otherwise run at a priority so low that any other busy program starves them.
+    "RAY_worker_niceness": "0",
     # Ray would answer SIGTERM with a stack dump.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
@@ -65,14 +67,13 @@ def connected(address: str, gpus: bool) -> Iterator[None]:
         if address not in ("local", "auto"):
             _require_listening(address)
         options = stack.enter_context(_private(gpus)) if address == "local" else {}
-        # Ray prints the death of a worker or a node to stdout, where the result belongs.
-        stack.enter_context(redirect_stdout(sys.stderr))
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", _note_event))
         stack.callback(ray.shutdown, wait_for_processes=True)
         handler = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL, **options)
         except Exception as error:
-            cause = " ".join(str(error).split())[:300].rstrip(".")
+            cause = " ".join(str(error).split()).partition(". ")[0][:300].rstrip(".")
             remedy = "Leave out --cluster to use this machine's cores without Ray."
             if address != "local":
                 remedy = (
@@ -88,7 +89,7 @@ def connected(address: str, gpus: bool) -> Iterator[None]:
 @contextmanager
 def _private(gpus: bool) -> Iterator[dict[str, Any]]:
     """Options for a cluster that takes work only with a token made for it, and leaves no files."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     tokens = AuthenticationTokenLoader.instance()
     # Ray's sockets live in this folder, and their paths may be only about a hundred bytes long.
@@ -110,6 +111,13 @@ def _private(gpus: bool) -> Iterator[dict[str, Any]]:
             }
         finally:
             tokens.reset_cache()
+
+
+def _note_event(event: dict[str, Any], ignore_prefix: bool = False) -> None:
+    """Ray would print the death of a node, with pages of its log, to stdout, where the result belongs."""
+    for text in event["lines"]:
+        first_line = text.strip().partition("\n")[0]
+        note(f"Ray: {'. '.join(first_line.split('. ')[:2]).partition('. To troubleshoot')[0][:240]}")
 
 
 def _require_listening(address: str) -> None:

@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -181,5 +182,5 @@ def _source(job: Job) -> Source:
     """A worker's working folder is not ours."""
     source = cast(Source, job.open)
     return (
-        source if is_url(source.location) else source._replace(location=str(Path(source.location).absolute()))
+        source if is_url(source.location) else replace(source, location=str(Path(source.location).absolute()))
     )

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from skyspeck.core.card import ModelCard
 from skyspeck.core.errors import ImageError, SkyspeckError
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
     from skyspeck.datasets.areas import Areas
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Source:
     """An image and the way to read it. A call opens it, on this machine or on a cluster's."""
 
     name: str
@@ -84,6 +86,7 @@ class Batch:
                 journal.add(number, outcome)
                 done += 1 / outcome.total
                 show(done / count, "")
+        journal.save()
 
     def results(self, journal: Journal, min_score: float | None) -> Iterator[SceneObjects]:
         """Each good scene's objects, in order, once the search is over."""

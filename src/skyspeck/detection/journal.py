@@ -16,6 +16,8 @@ from skyspeck.core.geometry import Array
 from skyspeck.detection.detector import Part
 from skyspeck.detection.merging import COLUMNS
 
+_GROUP_TILES, _GROUP_SECONDS = 8, 0.25
+"""Quick tiles are committed together, since a commit for each would cost a hundredth of their time."""
 _UNSYNCED_SECONDS = 5
 """A run this young has little to lose to a power cut, so it does not wait for the disk."""
 # With the lock set first, the log needs no shared memory, which network disks lack.
@@ -49,17 +51,19 @@ class Journal:
 
     def __init__(self, output: Path) -> None:
         self.path, self._output = journal_path(output), output
-        self._sync_from: float | None = time.monotonic() + _UNSYNCED_SECONDS
+        self._unsaved, self._saved_at = 0, time.monotonic()
+        self._sync_from: float | None = self._saved_at + _UNSYNCED_SECONDS
         with self._explained():
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            fresh = not self.path.exists()
             self.path.touch()  # SQLite would not say why it can't.
             self._database = sqlite3.connect(self.path, timeout=0)
             try:
                 self._database.executescript(_SCHEMA)
             except BaseException as error:
                 self._database.close()
-                if not _is_lock(error) and not self.path.stat().st_size:
-                    self.path.unlink()
+                if fresh and not _is_lock(error):
+                    self._remove()
                 raise
 
     def fact(self, name: str) -> Any:
@@ -70,15 +74,21 @@ class Journal:
         self._change([("REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))])
 
     def add(self, scene: int, part: Part) -> None:
-        if self._sync_from is not None and time.monotonic() > self._sync_from:
+        plan, rows = (scene, *part.scale.tolist(), part.total), part.rows.astype("<f8").tobytes()
+        self._ask("INSERT OR IGNORE INTO plans VALUES (?, ?, ?, ?)", *plan)
+        self._ask("REPLACE INTO tiles VALUES (?, ?, ?)", scene, part.tile, rows)
+        self._unsaved += 1
+        if self._unsaved >= _GROUP_TILES or time.monotonic() > self._saved_at + _GROUP_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        """Commit the latest tiles."""
+        with self._explained():
+            self._database.commit()
+        self._unsaved, self._saved_at = 0, time.monotonic()
+        if self._sync_from is not None and self._saved_at > self._sync_from:
             self._ask("PRAGMA synchronous = NORMAL")
             self._sync_from = None
-        self._change(
-            [
-                ("INSERT OR IGNORE INTO plans VALUES (?, ?, ?, ?)", scene, *part.scale.tolist(), part.total),
-                ("REPLACE INTO tiles VALUES (?, ?, ?)", scene, part.tile, part.rows.astype("<f8").tobytes()),
-            ]
-        )
 
     def skip(self, scene: int) -> None:
         """Mark a scene as bad, and forget its tiles."""
@@ -111,9 +121,10 @@ class Journal:
         return [np.frombuffer(data, "<f8").reshape(-1, COLUMNS) for (data,) in found]
 
     def close(self, keep: bool) -> None:
-        # Where an open file can be removed, that is done under the lock, before another run can take it.
-        if not keep:
-            with suppress(OSError):
+        with suppress(OSError, OutputError):
+            if keep:
+                self.save()
+            else:  # Where an open file can be removed, it goes under the lock, before another run takes it.
                 self._remove()
         self._database.close()
         if not keep and os.name == "nt":
