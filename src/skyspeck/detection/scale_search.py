@@ -14,7 +14,7 @@ _TRIED = 1.6 ** np.arange(2, -6, -1)
 """Steps small enough that one of them lies within the zoom that training covers."""
 _SAMPLE_SIDE = 1536
 _WITNESSES = 12
-SURE = 0.4
+SURE = 0.5
 
 
 def find_scale(look: Callable[[float, Any], Objects], info: SceneInfo, card: ModelCard) -> float | None:
@@ -25,12 +25,12 @@ def find_scale(look: Callable[[float, Any], Objects], info: SceneInfo, card: Mod
     """
     centre = shapely.Point(info.width / 2, info.height / 2)
 
-    def sample(scale: float) -> Objects:
-        return look(scale, centre.buffer(_SAMPLE_SIDE / scale / 2, cap_style="square"))
+    def evidence(scale: float) -> tuple[float, Objects]:
+        found = look(scale, centre.buffer(_SAMPLE_SIDE / scale / 2, cap_style="square"))
+        # Enlarging gives false alarms more places to appear, in step with the area.
+        return (found.scores[:_WITNESSES] ** 4).sum() / max(1, scale / card.working_scale) ** 2, found
 
-    best = max(
-        map(sample, _TRIED * card.working_scale), key=lambda found: (found.scores[:_WITNESSES] ** 4).sum()
-    )
+    _, best = max(map(evidence, _TRIED * card.working_scale), key=lambda tried: tried[0])
     if not len(best):
         return None
     sure = best[best.scores >= 0.8 * best.scores[0]]
