@@ -25,7 +25,9 @@ class Trained:
         return str(self.folder)
 
     def summary(self) -> dict[str, Any]:
-        return {"model": str(self.folder), **self.card.scores, **self.card.training}
+        facts = dict(self.card.training)
+        facts["arithmetic"] = facts.pop("precision", None)  # That name is a score's too.
+        return {"model": str(self.folder), **facts, **self.card.scores}
 
     def __str__(self) -> str:
         from skyspeck.core.model_folder import REPORT

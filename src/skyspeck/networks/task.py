@@ -43,7 +43,8 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         held = {key: value for key, value in vars(self).items() if value is not None}
-        return replace(self, **{key: value.to(device, non_blocking=True) for key, value in held.items()})
+        early = device.type == "cuda"  # On MPS the copy could still be under way when its source is freed.
+        return replace(self, **{key: value.to(device, non_blocking=early) for key, value in held.items()})
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,8 @@ class Trainer:
         for optimiser in active:
             self._scaler.unscale_(optimiser)
         limit = self.task.recipe.clip or math.inf
-        norm = torch.nn.utils.clip_grad_norm_([p for own in weights for p in own], limit, foreach=True)
+        foreach = self.device.type != "mps"  # torch refuses it there.
+        norm = torch.nn.utils.clip_grad_norm_([p for own in weights for p in own], limit, foreach=foreach)
         figures = torch.cat([terms.detach(), norm.to(terms)[None]])
         self.ranks.average([figures])  # So that all skip a step that one of them must.
         *values, size = figures.tolist()

@@ -114,7 +114,8 @@ def assign_anchors(anchors: Tensor, targets: bx.Targets, overlap: float) -> tupl
     distances = (centres - bx.centres_and_sizes(targets.boxes)[0][:, None]).abs().sum(-1)
     favourite = (overlaps - 1e-4 * distances).argmax(dim=1)  # (B, M)
     numbers = torch.arange(favourite.shape[1], device=anchors.device).where(targets.taught, -1)
-    claimed = torch.full_like(owner, -1).scatter_reduce(1, favourite, numbers, "amax")
+    nobody = torch.full_like(owner, -1, dtype=torch.float32)  # MPS can't reduce int64.
+    claimed = nobody.scatter_reduce(1, favourite, numbers.float(), "amax").long()
     positive = (claimed >= 0) | (best >= overlap)
     return claimed.where(claimed >= 0, owner), positive, background & (best < _BACKGROUND_OVERLAP)
 

@@ -37,7 +37,7 @@ def assign(batch: Batch, anchors: Tensor, match_all: bool) -> Matches:
     """
     height, width = batch.labelled.shape[1:]
     layout = [(stride, width // stride, height // stride) for stride in STRIDES]
-    table = torch.tensor(layout).to(anchors.device, non_blocking=True)
+    table = torch.tensor(layout).to(anchors.device, non_blocking=anchors.is_cuda)
     strides, grids = table[:, :1], table[:, 1:]
 
     ratios = mismatch(batch.boxes[..., 2:4], anchors)
