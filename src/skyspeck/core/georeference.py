@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skyspeck.core import geometry
+from skyspeck.core.errors import LabelError
 from skyspeck.core.geometry import Array
 
 
@@ -39,5 +40,13 @@ def reproject(points: Array, source: str, target: str) -> Array:
 @lru_cache(maxsize=256)
 def _transformer(source: str, target: str) -> Any:
     from pyproj import Transformer
+    from pyproj.exceptions import ProjError
 
-    return Transformer.from_crs(source, target, always_xy=True)
+    try:
+        return Transformer.from_crs(source, target, always_xy=True)
+    except ProjError as error:
+        first, second = (crs.split('"')[1] if '"' in crs else crs[:80] for crs in (source, target))
+        raise LabelError(
+            f"Coordinates in {first!r} can't be brought into {second!r}. "
+            "Give the file that states the faulty one its true CRS in a GIS."
+        ) from error

@@ -25,6 +25,7 @@ from skyspeck.formats.labels import (
     upright_corners,
 )
 from skyspeck.formats.results import Results, fill, literal, per_object
+from skyspeck.formats.text import MALFORMED, cause
 
 Record = dict[str, Any]
 
@@ -44,8 +45,8 @@ def read(path: Path, content: Any) -> Labels:
         return _read_dataset(path, content)
     except KeyError as error:
         raise LabelError(f"{path} is not sound COCO: an entry has no {error}. Mend it.") from error
-    except (AttributeError, OverflowError, TypeError, ValueError) as error:
-        raise LabelError(f"{path} is not sound COCO: {str(error)[:200]}. Mend it.") from error
+    except MALFORMED as error:
+        raise LabelError(f"{path} is not sound COCO: {cause(error)}. Mend it.") from error
 
 
 def _read_dataset(path: Path, content: Record) -> Labels:

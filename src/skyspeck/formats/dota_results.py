@@ -4,8 +4,7 @@ import re
 import tempfile
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -18,7 +17,7 @@ from skyspeck.core.objects import Objects
 from skyspeck.formats import dota
 from skyspeck.formats.labels import ImageRef, Labels, encode, encode_names, relative_path, upright_corners
 from skyspeck.formats.results import Results, fill, literal
-from skyspeck.formats.text import MAX_BYTES, Row, Table, is_number
+from skyspeck.formats.text import MAX_BYTES, Row, Table, cause, is_number
 
 CLASSES = [
     "plane",
@@ -68,15 +67,14 @@ def read(paths: Sequence[Path]) -> Labels:
 
 
 def read_zip(path: Path) -> Labels:
-    with _unpacked(path) as paths:
-        labels = read(paths)
+    with tempfile.TemporaryDirectory() as folder:
+        labels = read(_unpack(path, folder))
     return replace(labels, source=path, images=[ref._replace(folder=path.parent) for ref in labels.images])
 
 
-@contextmanager
-def _unpacked(path: Path) -> Iterator[list[Path]]:
+def _unpack(path: Path, folder: str) -> list[Path]:
     try:
-        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+        with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if FILE_NAME.match(PurePosixPath(m.filename).name)]
             if not members:
                 raise LabelError(
@@ -86,9 +84,11 @@ def _unpacked(path: Path) -> Iterator[list[Path]]:
                 raise LabelError(
                     f"{path} unpacks to more than {MAX_BYTES // 2**20:,} MB, the limit. Split it."
                 )
-            yield [Path(archive.extract(member, folder)) for member in members]
-    except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
-        raise LabelError(f"{path} can't be unpacked: {error}. Make it again.") from error
+            return [Path(archive.extract(member, folder)) for member in members]
+    except LabelError:
+        raise
+    except Exception as error:  # Each of zip's decompressors has errors of its own.
+        raise LabelError(f"{path} can't be unpacked: {cause(error)}. Make it again.") from error
 
 
 def untiled(labels: Labels, is_image: Callable[[ImageRef], bool]) -> Labels:

@@ -15,6 +15,7 @@ from skyspeck.formats import features
 from skyspeck.formats.labels import outlines_from
 from skyspeck.formats.layers import Layer
 from skyspeck.formats.results import Results, fill
+from skyspeck.formats.text import MALFORMED, cause
 
 MAX_FIELDS = 2000
 
@@ -39,8 +40,8 @@ def read(path: Path, content: dict[str, Any]) -> Layer:
             for name in _field_names(path, properties)
         }
         return Layer(_shapes(geometries), columns, _crs(content))
-    except (AttributeError, LookupError, TypeError, ValueError, shapely.errors.GEOSException) as error:
-        raise LabelError(f"{path} is not sound GeoJSON: {str(error)[:200]}. Export it again.") from error
+    except MALFORMED as error:
+        raise LabelError(f"{path} is not sound GeoJSON: {cause(error)}. Export it again.") from error
 
 
 def _field_names(path: Path, properties: list[dict[str, Any]]) -> list[str]:

@@ -10,7 +10,7 @@ from skyspeck.core.errors import LabelError
 from skyspeck.formats import features
 from skyspeck.formats.layers import Layer
 from skyspeck.formats.results import Results
-from skyspeck.formats.text import MAX_BYTES, check_size
+from skyspeck.formats.text import MALFORMED, MAX_BYTES, cause, check_size
 
 
 def read(path: Path) -> Layer:
@@ -32,17 +32,19 @@ def read(path: Path) -> Layer:
         if described["encoding"] != "WKB":
             raise LabelError(f"{path} encodes its shapes as GeoArrow. Save it with WKB, the default.")
         shapes = shapely.from_wkb(table[primary].to_numpy(), on_invalid="fix")
+        plain = [
+            f.name for f in table.schema if f.name not in geo["columns"] and not pa.types.is_nested(f.type)
+        ]
+        columns = {name: table[name].to_pylist() for name in plain}
     except KeyError as error:
         raise LabelError(
             f"{path} is Parquet without GeoParquet's 'geo' metadata. Export it from a GIS."
         ) from error
-    except (pa.ArrowException, OSError, ValueError, shapely.errors.GEOSException) as error:
-        raise LabelError(f"{path} can't be read as GeoParquet: {error}. Export it again.") from error
-    plain = [f.name for f in table.schema if f.name not in geo["columns"] and not pa.types.is_nested(f.type)]
+    except (pa.ArrowException, OSError, *MALFORMED) as error:
+        raise LabelError(f"{path} can't be read as GeoParquet: {cause(error)}. Export it again.") from error
     # The standard takes a missing CRS for longitude and latitude, and a null one for unknown.
     crs = described.get("crs", features.LONLAT)
-    columns = {name: table[name].to_pylist() for name in plain}
-    return Layer(shapes, columns, json.dumps(crs) if isinstance(crs, dict) else crs)
+    return Layer(shapes, columns, crs if isinstance(crs, str | None) else json.dumps(crs))
 
 
 def write(path: Path, results: Results) -> None:

@@ -19,6 +19,7 @@ DEFAULT_CLASS = "object"
 
 Space = Literal["pixels", "fractions", "map"]
 
+_FARTHEST = 1e12
 _COLUMNS = {
     "classes": np.int64,
     "image_of": np.int64,
@@ -92,8 +93,9 @@ class Labels:
 
     @property
     def finite(self) -> Array:
-        """Which labels have a number for every coordinate."""
-        return np.asarray(np.isfinite(self.corners).all(axis=(1, 2)))
+        """Which labels have a number for every coordinate, and none so large that it would overflow."""
+        far_outline = (np.abs(shapely.bounds(self.outlines)) >= _FARTHEST).any(axis=1)
+        return np.asarray((np.abs(self.corners) < _FARTHEST).all(axis=(1, 2)) & ~far_outline)
 
     @property
     def scored(self) -> bool:
@@ -146,7 +148,9 @@ def as_text(value: Any) -> str:
     """A name or an id as text. The numbers 1 and 1.0 are both "1", and a null is ""."""
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else f"{value:.15g}"
-    return "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).strip()
+    # JSON can spell half of a surrogate pair, which no output could hold.
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def upright_corners(bounds: ArrayLike) -> Array:

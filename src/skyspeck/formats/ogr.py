@@ -11,7 +11,7 @@ from skyspeck.core.errors import LabelError, OutputError
 from skyspeck.formats import features, geopackage
 from skyspeck.formats.layers import Layer
 from skyspeck.formats.results import Results
-from skyspeck.formats.text import check_size
+from skyspeck.formats.text import cause, check_size
 
 # GDAL picks its driver by content, and some drivers open other files and URLs. So content must match name.
 SIGNATURES = {
@@ -37,8 +37,8 @@ def read(path: Path, layer: str | None = None) -> list[Layer]:
     try:
         names = [str(name) for name, shape in pyogrio.list_layers(path) if shape is not None]
         return [_read_layer(path, name) for name in _choose(path, names, layer)]
-    except (DataLayerError, DataSourceError, UnicodeDecodeError, shapely.errors.GEOSException) as error:
-        raise LabelError(f"{path} can't be read as a {name}: {error} Export it again.") from error
+    except (DataLayerError, DataSourceError, ValueError, shapely.errors.GEOSException) as error:
+        raise LabelError(f"{path} can't be read as a {name}: {cause(error)}. Export it again.") from error
 
 
 def _choose(path: Path, names: list[str], layer: str | None) -> list[str]:

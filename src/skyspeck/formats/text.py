@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from shapely.errors import GEOSException
 
 from skyspeck.core.errors import LabelError
 from skyspeck.core.geometry import Array
@@ -17,6 +18,17 @@ MAX_DEPTH = 100
 TITLE_ROWS = 20
 
 Row = list[str]
+
+MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    GEOSException,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+"""What parsed data raises when a part of it has the wrong type, shape or size."""
 
 NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 _HEAD_BYTES = 2**16
@@ -66,6 +78,11 @@ def read_json(path: Path) -> Any:
         raise too_deep(path) from error
     except ValueError as error:
         raise LabelError(f"{path} is not valid JSON: {error}. Mend it or export it again.") from error
+
+
+def cause(error: BaseException) -> str:
+    """A library's complaint as part of one line. It may quote any amount of the file."""
+    return " ".join(str(error)[:200].split()).rstrip(".") or "it ends too soon"
 
 
 def too_deep(path: Path) -> LabelError:

@@ -12,7 +12,7 @@ from typing import Any
 
 import rasterio
 from rasterio._err import CPLE_BaseError
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 
 from skyspeck.core.errors import ImageError
 from skyspeck.core.machine import cores
@@ -24,6 +24,8 @@ DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
 BLOCK_CACHE_BYTES = 64 << 20
 
 _MOST_THREADS = 8
+# rasterio decodes tags, and the CRS's name, as UTF-8.
+_DAMAGE = (RasterioError, CPLE_BaseError, UnicodeError, CRSError)
 # Side files are looked for by name, not by listing the folder.
 _LOCAL = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
 _REMOTE = {
@@ -76,7 +78,7 @@ class Handle:
                 raise ImageError(f"{self.label} has been closed. Pass an open dataset, or its path.")
             try:
                 yield self._dataset
-            except (RasterioError, CPLE_BaseError) as error:
+            except _DAMAGE as error:
                 # A decoder that has failed may hand out its half-filled buffer the next time.
                 self.close()
                 raise ImageError(
@@ -107,7 +109,7 @@ class Handle:
             with _opening, warnings.catch_warnings():
                 warnings.simplefilter("ignore", NotGeoreferencedWarning)
                 return rasterio.DatasetReader(location, driver=drivers, sharing=False)
-        except (RasterioError, CPLE_BaseError) as error:
+        except _DAMAGE as error:
             raise ImageError(self._refusal(error)) from error
 
     def _refusal(self, error: BaseException) -> str:
