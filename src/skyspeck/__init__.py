@@ -10,6 +10,7 @@ from skyspeck.api.info import info
 from skyspeck.api.inspect import inspect
 from skyspeck.api.model import Model, load
 from skyspeck.api.train import train
+from skyspeck.core import library_data as _library_data
 from skyspeck.core import telemetry as _telemetry
 from skyspeck.core.errors import SkyspeckError
 
@@ -30,3 +31,4 @@ __all__ = [
 
 # None of the modules above imports a library until it is called.
 _telemetry.switch_off()
+_library_data.ignore_foreign_data()
