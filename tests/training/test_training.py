@@ -89,7 +89,7 @@ def test_a_diverging_loss_stops_with_the_last_good_weights(shapes, tmp_path, mon
         }
 
     monkeypatch.setattr(SpeckTask, "forward", diverging)
-    with pytest.raises(TrainingError, match="step 2"):
+    with pytest.raises(TrainingError, match="diverged by step 22"):
         quick(shapes, tmp_path / "run", steps=100)
     assert all(
         value.isfinite().all() for value in load_file(tmp_path / "run" / "weights.safetensors").values()

@@ -1,0 +1,59 @@
+"""Run by torchrun: trains each architecture, and has every process write down its weights at each step."""
+
+import hashlib
+import json
+import math
+import os
+import sys
+from pathlib import Path
+
+from victims import skip_the_trimmings
+
+import skyspeck
+from skyspeck.networks.speck.task import SpeckTask
+from skyspeck.training.trainer import Trainer
+
+RANK = int(os.environ["RANK"])
+SMALL = ["export=none", "batch=2", "precision=fp32"]
+CASES = {
+    "speck": ({"steps": 6}, ["weights=none", "crop=64"]),
+    "timed": ({"minutes": 0.02}, ["weights=none", "crop=64"]),
+    "fednet": ({"arch": "fednet", "steps": 2}, ["crop=64", "working_scale=0.25"]),
+    "efsod": (
+        {"arch": "efsod", "steps": 3},
+        ["weights=none", "encoder=resnet10t", "crop=16", "patch=32", "perceptual_loss=0", "width=8"],
+    ),
+}
+steps = []
+step, forward = Trainer.step, SpeckTask.forward
+
+
+def watched(self, batch, progress):
+    losses = step(self, batch, progress)
+    tensors = [*self.task.state_dict().values(), *self.average.state_dict().values()]
+    steps.append(
+        {
+            "weights": hashlib.sha256(b"".join(each.numpy().tobytes() for each in tensors)).hexdigest(),
+            "pixels": int(batch.pixels.sum()),
+            "share": progress.share,
+            "learnt": self.learnt,
+            "losses": sorted(losses),
+        }
+    )
+    return losses
+
+
+def spoilt_on_one_rank(self, batch, progress):
+    factor = math.nan if (RANK, progress.step) == (1, 3) else 1
+    return {name: loss * factor for name, loss in forward(self, batch, progress).items()}
+
+
+if __name__ == "__main__":
+    skip_the_trimmings()
+    Trainer.step, SpeckTask.forward = watched, spoilt_on_one_rank
+    train, val, folder = sys.argv[1:]
+    for name, (options, changes) in CASES.items():
+        run = skyspeck.train(train, Path(folder, name), val=val, device="cpu", set=SMALL + changes, **options)
+        assert "ap50" in run.card.scores
+        Path(folder, f"{name}-{RANK}.json").write_text(json.dumps(steps))
+        steps.clear()

@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from processes import torchrun
+from synthetic import write_coco
+
+from skyspeck.core.errors import SettingsError
+from skyspeck.core.model_folder import read_card
+from skyspeck.training.ranks import _own_device, joined
+
+NAMES = ("speck", "timed", "fednet", "efsod")
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    data = write_coco(folder, "train", range(2), side=144), write_coco(folder, "val", [7], side=144)
+    done = torchrun(Path(__file__).parents[1] / "ddp_worker.py", *data, folder)
+    assert done.returncode == 0, done.stderr
+    steps = {
+        name: [json.loads((folder / f"{name}-{rank}.json").read_text()) for rank in (0, 1)] for name in NAMES
+    }
+    return folder, steps, done.stderr
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_two_processes_see_other_crops_and_keep_the_same_weights(runs, name):
+    folder, steps, _ = runs
+    for first, second in zip(*steps[name], strict=True):
+        assert first["pixels"] != second["pixels"]
+        assert {**first, "pixels": 0} == {**second, "pixels": 0}
+    assert len({step["weights"] for step in steps[name][0]}) == len(steps[name][0])
+    files = {path.name for path in (folder / name).iterdir()}
+    assert files == {"card.json", "weights.safetensors", "log.csv", "report.html"}
+    facts = read_card(folder / name).training
+    assert (facts["steps"], facts["processes"]) == (len(steps[name][0]), 2)
+
+
+def test_both_skip_a_step_that_one_spoils(runs):
+    assert [step["learnt"] for step in runs[1]["speck"][0]] == [True, True, True, False, True, True]
+
+
+def test_the_discriminator_joins_after_the_warm_up(runs):
+    assert ["discriminator" in step["losses"] for step in runs[1]["efsod"][0]] == [False, True, True]
+
+
+def test_one_process_gives_the_notes(runs):
+    assert runs[2].count("on 2 cpu processes") == len(NAMES)
+    assert "FutureWarning" not in runs[2]
+
+
+def test_a_cluster_s_variables_alone_start_no_group(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    with joined("auto") as (ranks, device):
+        assert (ranks.count, device) == (1, "auto")
+
+
+def test_each_process_takes_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert _own_device("auto") == torch.device("cuda:1")
+    with pytest.raises(SettingsError, match="CUDA_VISIBLE_DEVICES"):
+        _own_device("cuda:0")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
+    with pytest.raises(SettingsError, match="--nproc-per-node 2"):
+        _own_device("auto")
