@@ -39,6 +39,8 @@ def cards(monkeypatch):
             "load",
             lambda name, device: Model(cards[name], Detector(cards[name], ShapeFinder())),
         )
+    # These models have no files for a resumed run to know them by.
+    monkeypatch.setattr(import_module("skyspeck.api.detect"), "_checksums", lambda *_: {})
     return cards
 
 

@@ -43,16 +43,20 @@ def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
         settings["name"] = ["--output", "-o"]
     if name == "aoi":
         settings["allow_leading_hyphen"] = True  # A box in the western hemisphere starts with a minus.
+    parsed: Any = list[item] if many else item  # type: ignore[valid-type]
+    if parameter.default is None:
+        parsed |= None  # Once pydantic is imported, cyclopts checks defaults against their types too.
     bare = parameter.kind is not parameter.KEYWORD_ONLY and name != "output"
     return parameter.replace(
         kind=parameter.POSITIONAL_ONLY if bare else parameter.KEYWORD_ONLY,
-        annotation=Annotated[list[item] if many else item, Parameter(**settings)],  # type: ignore[valid-type]
+        annotation=Annotated[parsed, Parameter(**settings)],
     )
 
 
 def _numbers(hint: Any, tokens: Sequence[Token]) -> list[Any]:
     """Numbers with commas between them, as in `--bands 4,1,2`."""
-    (number,) = typing.get_args(hint)
+    listed = next((member for member in typing.get_args(hint) if typing.get_origin(member) is list), hint)
+    (number,) = typing.get_args(listed)
     try:
         return [number(part) for token in tokens for part in token.value.replace(",", " ").split()]
     except ValueError:
