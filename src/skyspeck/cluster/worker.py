@@ -69,11 +69,9 @@ def _require_visible(source: Source) -> None:
 def _detector(parcel: Parcel) -> Detector:
     if parcel.key not in _loaded:
         _loaded.clear()
-        # Ray grants a task one core, but the process can see them all.
-        os.environ["GDAL_NUM_THREADS"] = "1"
+        os.environ["SKYSPECK_CORES"] = "1"  # Ray grants a task one core, but the process can see them all.
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-            patch("skyspeck.detection.openvino_runtime.cores", return_value=1),
             # Compiled models are cached by path, and this path is never used again.
             patch.dict(os.environ, SKYSPECK_CACHE=str(Path(folder, "cache"))),
         ):

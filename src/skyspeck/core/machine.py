@@ -16,7 +16,9 @@ def reuse_freed_memory(megabytes: int) -> None:
 
 
 def cores() -> int:
-    """The number of CPU cores that this process may run on."""
+    """The number of CPU cores that this process may run on, unless `SKYSPECK_CORES` gives one."""
+    if (given := os.environ.get("SKYSPECK_CORES", "")).isdecimal():
+        return max(1, int(given))
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -21,7 +21,9 @@ def make_checks(card: ModelCard, runtime: Runtime) -> list[Check]:
     rng, size = np.random.default_rng(0), card.sizes.median
     side = round_up(float(np.clip(3 * size, 48, 128)), card.tiling.multiple)
     blank = np.full((side, side, card.bands.count), card.bands.mean, dtype=np.float32)
-    canvas, best, checks = blank, np.zeros((0, 6)), []
+    canvas: Array = blank
+    best: Array = np.zeros((0, 6))
+    checks: list[Check] = []
     for attempt in range(int(np.clip(_GFLOP / max(card.gflops, 1) * (640 / side) ** 2, 40, 1500))):
         if attempt < _FRESH_STARTS or not len(best):
             trial = _painted(blank, rng.uniform(0, side, (16, 2)), 1.2 * size, card, rng)
