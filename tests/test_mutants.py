@@ -8,7 +8,7 @@ from skyspeck.datasets.loading import load_dataset
 FAILED = {
     "gpkg": [594],
     "geojson": [819],
-    "shapefile": [96],
+    "shapefile": [96, 100413],
     "flatgeobuf": [214],
     "geoparquet": [17, 209],
     "coco": [275],

@@ -39,6 +39,8 @@ def read(path: Path, layer: str | None = None) -> list[Layer]:
         return [_read_layer(path, name) for name in _choose(path, names, layer)]
     except (DataLayerError, DataSourceError, ValueError, shapely.errors.GEOSException) as error:
         raise LabelError(f"{path} can't be read as a {name}: {cause(error)}. Export it again.") from error
+    except UnboundLocalError as error:  # pyogrio's way of failing to decode a CRS.
+        raise LabelError(f"{path} states its CRS in text that is not UTF-8. Export it again.") from error
 
 
 def _choose(path: Path, names: list[str], layer: str | None) -> list[str]:
