@@ -33,9 +33,7 @@ def with_shared_labels(dataset: Dataset) -> Dataset:
     if added := sum(
         len(new.objects) - len(old.objects) for new, old in zip(scenes, dataset.scenes, strict=True)
     ):
-        note(
-            f"{dataset.source}: carried {counted(added, 'label')} to overlapping scenes that lacked them."
-        )
+        note(f"{dataset.source}: carried {counted(added, 'label')} to overlapping scenes that lacked them.")
     return replace(dataset, scenes=tuple(scenes))
 
 

@@ -12,6 +12,7 @@ from skyspeck.core.card import ONNX_KEY, ModelCard
 from skyspeck.core.errors import ModelError
 from skyspeck.core.geometry import Array
 from skyspeck.core.machine import cores
+from skyspeck.core.model_folder import check_card
 
 
 class OpenVinoRuntime:
@@ -60,7 +61,7 @@ def read_onnx_card(path: Path) -> ModelCard:
         raise _unreadable(path) from error
     if not model.has_rt_info(["framework", ONNX_KEY]):
         raise ModelError(f"{path} has no skyspeck card inside. Use a model written by `skyspeck train`.")
-    return ModelCard.from_json(model.get_rt_info(["framework", ONNX_KEY]).astype(str), path)
+    return check_card(ModelCard.from_json(model.get_rt_info(["framework", ONNX_KEY]).astype(str), path), path)
 
 
 def _unreadable(path: Path) -> ModelError:

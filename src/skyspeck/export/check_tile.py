@@ -24,7 +24,7 @@ def make_checks(card: ModelCard, runtime: Runtime) -> list[Check]:
     canvas: Array = blank
     best: Array = np.zeros((0, 6))
     checks: list[Check] = []
-    for attempt in range(int(np.clip(_GFLOP / max(card.gflops, 1) * (640 / side) ** 2, 40, 1500))):
+    for attempt in range(int(np.clip(_GFLOP / max(card.gflops, 1) * (640 / side) ** 2, 40, 400))):
         if attempt < _FRESH_STARTS or not len(best):
             trial = _painted(blank, rng.uniform(0, side, (16, 2)), 1.2 * size, card, rng)
         else:

@@ -56,7 +56,9 @@ def make_targets(batch: Batch) -> Targets:
     claims = torch.where(
         (glow == heat[cells]) & (glow > _OWNED), objects.repeat_interleave(len(steps) ** 2), -1
     )
-    owner = torch.full_like(heat, -1, dtype=torch.long).scatter_reduce(0, cells, claims, "amax")
+    owner = (
+        torch.full_like(heat, -1).scatter_reduce(0, cells, claims.float(), "amax").long()
+    )  # MPS needs floats.
     background = batch.labelled[:, STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE] & ~_ignored(
         batch, height, width
     )
