@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import shapely
 
-from skyspeck.core.card import ModelCard
+from skyspeck.core.card import FEW_OBJECTS, UNFITTED_THRESHOLD, ModelCard
 from skyspeck.core.objects import Objects
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.detection.detector import Detector
@@ -24,8 +24,11 @@ class Validation:
 def validate(card: ModelCard, runtime: Runtime, dataset: Dataset) -> Validation:
     found = Detector(card, runtime).detect_dataset(dataset)
     truth = [scene.objects for scene in dataset.scenes]
-    fitted = card.replace(thresholds=score(truth, found).best_thresholds)
-    thresholds = {name: fitted.threshold(name) for name in card.classes}
+    scores = score(truth, found)
+    # A class too rare to fit its own threshold takes that of all objects together.
+    pooled = scores.curve_of(None)
+    shared = (pooled.best_threshold() if pooled.objects >= FEW_OBJECTS else None) or UNFITTED_THRESHOLD
+    thresholds = {name: scores.best_thresholds.get(name, shared) for name in card.classes}
     return Validation(found, score(truth, found, thresholds=thresholds), thresholds)
 
 
