@@ -58,9 +58,17 @@ def timed(command: list[object], folder: Path) -> Timing:
     )
 
 
-def median_of(command: list[object], folder: Path, repeats: int) -> Timing:
-    runs = [timed(command, folder) for _ in range(repeats)]
-    return Timing(statistics.median(r.seconds for r in runs), max(r.megabytes for r in runs), runs[0].objects)
+def in_turns(commands: dict[str, list[object]], folder: Path, repeats: int) -> dict[str, Timing]:
+    """Median times. Taking turns spreads the machine's moods evenly. SAHI is slow, and runs once."""
+    runs: dict[str, list[Timing]] = {name: [] for name in commands}
+    for turn in range(repeats):
+        for name, command in commands.items():
+            if not turn or "SAHI" not in name:
+                runs[name].append(timed(command, folder))
+    return {
+        name: Timing(statistics.median(r.seconds for r in own), max(r.megabytes for r in own), own[0].objects)
+        for name, own in runs.items()
+    }
 
 
 def peer_python(folder: Path) -> Path:
@@ -83,7 +91,7 @@ def main() -> None:
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
     parser.add_argument("--side", type=int, default=7680)
     parser.add_argument("--compress", nargs="+", default=["none", "deflate"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
 
     print(f"A tiled GeoTIFF of {arguments.side:,} px a side, on {cores()} cores.\n")
@@ -103,7 +111,7 @@ def main() -> None:
                 "--json",
             ]
             command += ["--model", arguments.model.absolute(), "--device", "cpu", "--overwrite"]
-            rows = {"skyspeck, the whole command": median_of(command, folder, arguments.repeats)}
+            commands = {"skyspeck, the whole command": command}
             for setup in arguments.setups if arguments.peer_weights else []:
                 shutil.copyfile(arguments.peer_weights, weights)
                 command = [
@@ -115,7 +123,8 @@ def main() -> None:
                 ]
                 if setup != "sahi":  # Exporting takes memory that detection does not.
                     timed([*command[:2], "export", *command[3:]], folder)
-                rows[SETUPS[setup]] = median_of(command, folder, 1 if "sahi" in setup else arguments.repeats)
+                commands[SETUPS[setup]] = command
+            rows = in_turns(commands, folder, arguments.repeats)
             ours = next(iter(rows.values())).seconds
             for name, (seconds, megabytes, objects) in rows.items():
                 figures = f"{seconds:.2f} | {seconds / ours:.1f}× | {megabytes:,.0f} | {objects:,}"

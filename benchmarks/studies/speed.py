@@ -45,7 +45,7 @@ def measure_speeds(cards: Mapping[str, ModelCard]) -> dict[str, Any]:
 
 def _ms_per_megapixel(card: ModelCard, runtime: Runtime) -> float:
     """The median of several rounds with every core busy, on tiles of the size that the model prefers."""
-    side = card.tiling.fixed or card.tiling.preferred
+    side = card.usual_tile[0]
     noise = np.random.default_rng(0).uniform(card.bands.low, card.bands.high, (side, side, card.bands.count))
     tiles = [noise.astype(card.bands.tile_dtype)] * _TILES_A_STREAM * runtime.streams
     seconds = []

@@ -17,8 +17,8 @@ FAULTS = {
 
 def break_runtimes(monkeypatch, fault, broken):
     class Faulty(openvino_runtime.OpenVinoRuntime):
-        def __init__(self, path, integers):
-            super().__init__(path, integers=integers)
+        def __init__(self, path, integers, **options):
+            super().__init__(path, integers=integers, **options)
             self.spoil = FAULTS[fault] if broken(integers and "int8" in path.name) else dict
 
         def run(self, tile, min_score):

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 from synthetic import draw_scene
@@ -85,3 +86,15 @@ def test_careful_rounding_changes_a_layers_output_less_than_plain_rounding(group
 def test_a_rare_huge_activation_does_not_set_the_range():
     assert Inputs(torch.zeros(1), [(-8, 12)] * 95 + [(-700, 650)]).span() == (-10, 15)
     assert Inputs(torch.zeros(1), [(1, 2)] * 96).span() == (0, 2)
+
+
+def test_int8_gives_the_same_at_the_usual_size_and_stays_close_to_float(trained):
+    tile, path = draw_scene(288, 288, seed=0)[0], trained.folder / "model.int8.onnx"
+    free, fixed = (
+        OpenVinoRuntime(path, cache=False, usual=shape).run(tile, 0.5) for shape in (None, tile.shape)
+    )
+    exact = OpenVinoRuntime(trained.folder / "model.onnx", cache=False).run(tile, 0.3)
+    assert len(free["scores"]) > 10
+    assert fixed["boxes"] == pytest.approx(free["boxes"], abs=1e-2)
+    assert np.median(np.abs(free["boxes"][:, None] - exact["boxes"]).max(axis=2).min(axis=1)) < 0.3
+    assert "Sub" not in [node.op_type for node in onnx.load(path).graph.node[:6]]

@@ -106,7 +106,8 @@ def _runtime(path: Path, card: "ModelCard", device: str, int8: bool) -> "Runtime
     if exported and device == "cpu":
         from skyspeck.detection.openvino_runtime import OpenVinoRuntime
 
-        return OpenVinoRuntime(exported, integers=int8 or exported.name == FLOAT_ONNX)
+        integers = int8 or exported.name == FLOAT_ONNX
+        return OpenVinoRuntime(exported, integers=integers, usual=card.usual_tile)
 
     require_torch(f"--device {device}" if exported else f"{path} has no ONNX file, so it")
     from skyspeck.networks.devices import choose_device

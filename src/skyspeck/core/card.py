@@ -129,6 +129,12 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
         if self.check and len(self.check.pixels) != self.check.side**2 * size:
             raise ValueError("the pixels of its check don't fit its bands")
 
+    @property
+    def usual_tile(self) -> tuple[int, int, int]:
+        """The shape of a full tile."""
+        side = self.tiling.fixed or self.tiling.preferred
+        return side, side, self.bands.count
+
     def threshold(self, name: str) -> float:
         """The class's own threshold, or a middling one where validation could not fit any."""
         return self.thresholds.get(name, UNFITTED_THRESHOLD)

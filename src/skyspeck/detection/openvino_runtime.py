@@ -1,9 +1,14 @@
 """ONNX models on CPUs, with one inference stream for each core."""
 
+import atexit
 import os
 import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache as once
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openvino
@@ -14,6 +19,9 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.machine import cores
 from skyspeck.core.model_folder import check_card
 
+Requests = queue.SimpleQueue[openvino.InferRequest]
+"""The idle streams of one compiled model."""
+
 
 class OpenVinoRuntime:
     """Runs one ONNX file.
@@ -21,37 +29,62 @@ class OpenVinoRuntime:
     Args:
         cache: Keep the compiled model in the user's cache folder, which makes start-up quicker.
         integers: If false, an INT8 model is run in float arithmetic.
+        usual: Tiles of this shape get a model compiled for them alone, which is a fifth quicker or more.
+            That is done on a spare core meanwhile, or else for the first such tile.
     """
 
-    def __init__(self, path: Path, cache: bool = True, integers: bool = True) -> None:
+    def __init__(
+        self, path: Path, cache: bool = True, integers: bool = True, usual: tuple[int, ...] | None = None
+    ) -> None:
         self.streams = cores()
-        settings = {
+        self._path, self._usual, self._lock = path, usual, threading.Lock()
+        self._settings = {
             "NUM_STREAMS": self.streams,
             "INFERENCE_NUM_THREADS": self.streams,
             "ENABLE_CPU_PINNING": False,
             # OpenVINO would otherwise decode boxes in half precision where it can, which is pixels out.
             "INFERENCE_PRECISION_HINT": "f32",
             "SNIPPETS_MODE": "DISABLE",
-            **(_cache_setting() if cache and integers else {}),
             **({} if integers else {"LP_TRANSFORMS_MODE": False}),
         }
+        self._core, self._cache = openvino.Core(), cache and integers
+        self._content = path.read_bytes()  # The file may be gone or replaced before the second compilation.
+        self._usual_size: Requests | None = None
+        if usual and self.streams > 1:
+            _spare_core().submit(self.prepare)
+        self._any_size = self._requests(None)
+
+    def _requests(self, shape: tuple[int, ...] | None) -> Requests:
+        cache = _cache_setting() if self._cache else {}
         try:
-            compiled = openvino.Core().compile_model(path, "CPU", settings)
+            model: Any = self._path
+            if shape:
+                model = self._core.read_model(self._content)
+                model.reshape({"pixels": [1, *shape]})
+            compiled = self._core.compile_model(model, "CPU", self._settings | cache)
         except RuntimeError as error:
-            raise _unreadable(path) from error
+            raise _unreadable(self._path) from error
         self._names = [output.any_name for output in compiled.outputs]
-        self._idle: queue.SimpleQueue[openvino.InferRequest] = queue.SimpleQueue()
+        requests = Requests()
         for _ in range(self.streams):
-            self._idle.put(compiled.create_infer_request())
+            requests.put(compiled.create_infer_request())
+        return requests
+
+    def prepare(self) -> Requests:
+        """The streams for tiles of the usual shape."""
+        with self._lock:
+            self._usual_size = self._usual_size or self._requests(self._usual)
+            return self._usual_size
 
     def run(self, tile: Array, min_score: float) -> dict[str, Array]:
-        request = self._idle.get()
+        idle = self.prepare() if tile.shape == self._usual else self._any_size
+        request = idle.get()
         try:
             inputs = {"pixels": tile[None], "min_score": np.array(min_score, dtype=np.float32)}
             outputs = request.infer(inputs, share_inputs=tile.flags.writeable)
             return dict(zip(self._names, outputs.to_tuple(), strict=True))
         finally:
-            self._idle.put(request)
+            idle.put(request)
 
 
 def read_onnx_card(path: Path) -> ModelCard:
@@ -62,6 +95,13 @@ def read_onnx_card(path: Path) -> ModelCard:
     if not model.has_rt_info(["framework", ONNX_KEY]):
         raise ModelError(f"{path} has no skyspeck card inside. Use a model written by `skyspeck train`.")
     return check_card(ModelCard.from_json(model.get_rt_info(["framework", ONNX_KEY]).astype(str), path), path)
+
+
+@once
+def _spare_core() -> ThreadPoolExecutor:
+    pool = ThreadPoolExecutor(1)
+    atexit.register(pool.shutdown)  # Leaving in the middle of a compilation would leave half a cache file.
+    return pool
 
 
 def _unreadable(path: Path) -> ModelError:

@@ -11,8 +11,10 @@ import torch
 from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
+from skyspeck.core.card import Bands
 from skyspeck.core.geometry import Array
 from skyspeck.export.calibration import Inputs, watch_inputs
+from skyspeck.export.raw_input import share_scaling, skip_scaling
 from skyspeck.export.rounding import rounded
 from skyspeck.networks.task import Network
 
@@ -27,20 +29,18 @@ class _Tiles(CalibrationDataReader):
         return next(self._inputs, None)
 
 
-def quantise(source: Path, target: Path, tiles: Sequence[Array], network: Network) -> None:
+def quantise(source: Path, target: Path, tiles: Sequence[Array], network: Network, bands: Bands) -> None:
     """`source` is the export of `network`. Both are calibrated on `tiles`, which are training crops."""
     prefixes = tuple(f"{name}." for name in network.float_modules)
-    exact = onnx.load(source).graph
+    model = onnx.load(source)
+    exact, raw = model.graph, share_scaling(model.graph, bands)
+    weights = {tensor.name: to_array(tensor) for tensor in exact.initializer}
     nodes = [node for node in exact.node if node.op_type == "Conv"]
     seen = {f"{layer}.weight": inputs for layer, inputs in watch_inputs(network, tiles).items()}
-    spans = {
-        node.input[0]: np.array(seen[node.input[1]].span(), np.float32)
-        for node in nodes
-        if node.input[1] in seen
-    }
+    spans = {node.input[0]: seen[node.input[1]].span() for node in nodes if node.input[1] in seen} | raw
     with _quiet_root_logger():
         quantize_static(
-            source,
+            model,
             target,
             _Tiles(tiles),
             op_types_to_quantize=["Conv"],
@@ -53,23 +53,26 @@ def quantise(source: Path, target: Path, tiles: Sequence[Array], network: Networ
                 "OpTypesToExcludeOutputQuantization": ["Conv"],
                 "QuantizeBias": False,
                 "TensorQuantOverrides": {
-                    key: [{"rmin": low, "rmax": high}] for key, (low, high) in spans.items()
+                    key: [{"rmin": np.array(low, np.float32), "rmax": np.array(high, np.float32)}]
+                    for key, (low, high) in spans.items()
                 },
             },
         )
-    _round_again(target, {tensor.name: tensor for tensor in exact.initializer}, seen)
+    model = onnx.load(target)
+    _round_again(model, weights, seen)
+    if raw:
+        skip_scaling(model.graph)
+    onnx.save(model, target)
 
 
-def _round_again(path: Path, exact: dict[str, onnx.TensorProto], seen: dict[str, Inputs]) -> None:
+def _round_again(model: onnx.ModelProto, exact: dict[str, Array], seen: dict[str, Inputs]) -> None:
     """The quantiser rounds each weight to its nearest step. Keep its steps, and round with more care."""
-    model = onnx.load(path)
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     for name, inputs in seen.items():
         if (kernel := stored.get(f"{name}_quantized")) is not None:
-            steps = to_array(exact[name]) / to_array(stored[f"{name}_scale"]).reshape(-1, 1, 1, 1)
+            steps = exact[name] / to_array(stored[f"{name}_scale"]).reshape(-1, 1, 1, 1)
             whole = rounded(torch.from_numpy(steps), inputs.moments, _WEIGHT_LIMIT)
             kernel.CopyFrom(from_array(whole.numpy().astype(np.int8), kernel.name))
-    onnx.save(model, path)
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def _export(
         result = validate(card, runtimes[exact], val)
         both = {"float_ap50": result.scores.ap50, "float_ap": result.scores.ap}
         if card.recipe["export"] == "int8":
-            quantise(exact, quick, crops, network)
+            quantise(exact, quick, crops, network, card.bands)
             rough = validate(card, runtime := OpenVinoRuntime(quick, cache=False), val)
             both |= {"int8_ap50": rough.scores.ap50, "int8_ap": rough.scores.ap}
             if (loss := result.scores.ap50 - rough.scores.ap50) < _MOST_INT8_LOSS:
@@ -63,7 +63,9 @@ def _export(
         card = _checked(_scored(card.replace(scores=both), result), list(runtimes.values()))
         for path in runtimes:
             embed_card(path, card)
-            path.replace(folder / path.name)
+            kept = path.replace(folder / path.name)
+    # Compiling now, into the cache, makes the first detection as quick as the rest.
+    OpenVinoRuntime(kept, usual=card.usual_tile).prepare()
     return card, result
 
 
