@@ -40,7 +40,9 @@ def skip_scaling(graph: onnx.GraphProto) -> None:
     chain = _chain(graph, ["Transpose", "Cast", "Sub", "Mul", "QuantizeLinear", "DequantizeLinear"])
     if not chain:
         return
-    graph.initializer.extend([from_array(np.float32(1)[...], "one"), from_array(np.uint8(0)[...], "zero")])
+    graph.initializer.extend(
+        [from_array(np.array(1, np.float32), "one"), from_array(np.array(0, np.uint8), "zero")]
+    )
     # OpenVINO runs a convolution in INT8 only after a QuantizeLinear, even one that changes nothing.
     direct = [
         make_node("Cast", ["pixels"], ["raw_float"], to=onnx.TensorProto.FLOAT),
@@ -56,7 +58,8 @@ def skip_scaling(graph: onnx.GraphProto) -> None:
 
 def _chain(graph: onnx.GraphProto, operations: list[str]) -> list[onnx.NodeProto]:
     """The nodes that the pixels pass through, if these operations are their only path."""
-    chain, value = [], "pixels"
+    chain: list[onnx.NodeProto] = []
+    value = "pixels"
     for operation in operations:
         users = [node for node in graph.node if value in node.input and node.op_type != "Shape"]
         if [node.op_type for node in users] != [operation]:
