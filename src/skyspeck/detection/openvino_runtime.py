@@ -47,7 +47,7 @@ class OpenVinoRuntime:
             "SNIPPETS_MODE": "DISABLE",
             **({} if integers else {"LP_TRANSFORMS_MODE": False}),
         }
-        self._core, self._cache = openvino.Core(), cache and integers
+        self._core, self._cache = _core(), cache and integers
         self._content = path.read_bytes()  # The file may be gone or replaced before the second compilation.
         self._usual_size: Requests | None = None
         if usual and self.streams > 1:
@@ -89,12 +89,22 @@ class OpenVinoRuntime:
 
 def read_onnx_card(path: Path) -> ModelCard:
     try:
-        model = openvino.Core().read_model(path)
+        model = _core().read_model(path)
     except RuntimeError as error:
         raise _unreadable(path) from error
     if not model.has_rt_info(["framework", ONNX_KEY]):
         raise ModelError(f"{path} has no skyspeck card inside. Use a model written by `skyspeck train`.")
     return check_card(ModelCard.from_json(model.get_rt_info(["framework", ONNX_KEY]).astype(str), path), path)
+
+
+@once
+def _core() -> openvino.Core:
+    """One for the life of the process.
+
+    Each gives its thread a stack for signal handlers, and puts back the previous one when it goes. Two that
+    go out of order leave a freed stack in place, and the next Ctrl-C is a segmentation fault.
+    """
+    return openvino.Core()
 
 
 @once
