@@ -75,7 +75,7 @@ def test_careful_rounding_changes_a_layers_output_less_than_plain_rounding(group
     smooth = F.interpolate(torch.rand(12, 12, 4, 4), size=24, mode="bilinear")
     layer = Layer()
     steps = layer.conv.weight.detach() / layer.conv.weight.abs().max().item() * 60
-    whole = rounded(steps, watch_inputs(layer, np.array(smooth[:8].permute(0, 2, 3, 1)))["conv"].moments, 64)
+    whole = rounded(steps, watch_inputs(layer, smooth[:8].permute(0, 2, 3, 1).numpy())["conv"].moments, 64)
     careful, plain = (
         F.conv2d(smooth[8:], each - steps, groups=groups).norm() for each in (whole, steps.round())
     )

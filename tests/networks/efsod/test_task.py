@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from skyspeck.core import geometry
 from skyspeck.core.card import Bands, ModelCard
 from skyspeck.core.errors import ModelError, SettingsError
+from skyspeck.detection.openvino_runtime import _core
 from skyspeck.export.onnx import export_onnx
 from skyspeck.networks import encoders
 from skyspeck.networks.efsod.critics import STAND_IN, Discriminator, PerceptualNetwork
@@ -188,11 +189,10 @@ def test_it_learns_the_image_and_finds_boxes_in_coarse_pixels(trained):
 
 
 def test_onnx_equals_torch_at_any_size_and_with_no_objects(trained, tmp_path):
-    import openvino
 
     task, batch, _ = trained
     export_onnx(task.network, task.card, tmp_path / "model.onnx")
-    run = openvino.Core().compile_model(tmp_path / "model.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    run = _core().compile_model(tmp_path / "model.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     busy = batch.pixels[:1].repeat(1, 2, 3, 1)[:, :24] + torch.randint(5, (1, 24, 48, 3), dtype=torch.uint8)
     for pixels, least, empty in [(busy, 0.1, False), (torch.full_like(busy[:, :8, :8], 30), 0.999, True)]:
         with torch.no_grad():
