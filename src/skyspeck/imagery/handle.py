@@ -21,7 +21,7 @@ from skyspeck.imagery.finding import is_url, plain_path
 
 # GDAL picks a driver by content, and many of its drivers read other files or URLs. These don't.
 DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
-BLOCK_CACHE_BYTES = 64 << 20
+BLOCK_CACHE_BYTES = 128 << 20
 
 _MOST_THREADS = 8
 # rasterio decodes tags, and the CRS's name, as UTF-8.
@@ -59,7 +59,8 @@ class Handle:
         self.label = str(plain_path(self._location)) if remote else self._location
         self.path = None if remote else Path(self._location)
         wanted = {} if self._borrowed else _REMOTE if remote else _LOCAL
-        wanted = {**wanted, "GDAL_NUM_THREADS": str(min(cores(), _MOST_THREADS))}
+        # Reading takes turns with inference, which has the other half of the cores.
+        wanted = {**wanted, "GDAL_NUM_THREADS": str(min(max(1, cores() // 2), _MOST_THREADS))}
         self._options = {key: value for key, value in wanted.items() if key not in os.environ}
         # GDAL's short cut for whole PNGs does not notice when the file ends early.
         self._options["GDAL_PNG_WHOLE_IMAGE_OPTIM"] = "NO"
