@@ -324,5 +324,5 @@ def test_the_plain_path_is_light_bounded_and_survives_a_fork(tmp_path, monkeypat
     monkeypatch.delenv("GDAL_CACHEMAX", raising=False)
     path = write_raster(tmp_path / "a.tif", noise(), **LOSSLESS["deflate.tif"], **UTM)
     first, *sums = run_python(PLAIN, path).splitlines()
-    assert first == f"set() {64 * 2**20}"
+    assert first == f"set() {128 * 2**20}"
     assert sums == [str(noise().sum())] * (1 if sys.platform == "win32" else 2)

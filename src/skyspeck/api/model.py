@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -63,7 +64,7 @@ def load(model: str | os.PathLike[str] = "vehicles", device: str = "auto") -> Mo
 
     Args:
         model: A folder written by `train`, one of its .onnx files, or the bundled "vehicles".
-        device: auto (a CUDA GPU if torch has one, else the CPU), cpu, cuda, cuda:N or mps.
+        device: auto (a GPU if torch has one, else the CPU), cpu, cuda, cuda:N or mps.
     """
     card, runtime = open_runtime(model, device)
     from skyspeck.detection.detector import Detector
@@ -88,7 +89,7 @@ def open_runtime(
 
         card = read_onnx_card(path)
     if device == "auto":
-        device = "cuda" if (path / WEIGHTS).is_file() and _has_cuda() else "cpu"
+        device = _best_device() if (path / WEIGHTS).is_file() else "cpu"
     if passes(card, runtime := _runtime(path, card, device, int8)):
         return card, runtime
     if not passes(card, runtime := _runtime(path, card, "cpu", int8=False)):
@@ -120,10 +121,10 @@ def _runtime(path: Path, card: "ModelCard", device: str, int8: bool) -> "Runtime
     return TorchRuntime(load_network(path, card), chosen)
 
 
-def _has_cuda() -> bool:
-    """Importing torch takes seconds, so it is asked only where there is a driver."""
-    if not (shutil.which("nvidia-smi") and has_torch()):
-        return False
+def _best_device() -> str:
+    """Importing torch takes seconds, so it is asked only where there may be a GPU."""
+    if not ((shutil.which("nvidia-smi") or sys.platform == "darwin") and has_torch()):
+        return "cpu"
     from skyspeck.networks.devices import choose_device
 
-    return choose_device("auto").type == "cuda"
+    return choose_device("auto").type
