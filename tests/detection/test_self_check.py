@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 from synthetic import draw_scene
@@ -17,9 +15,9 @@ FAULTS = {
 
 def break_runtimes(monkeypatch, fault, broken):
     class Faulty(openvino_runtime.OpenVinoRuntime):
-        def __init__(self, path, integers, **options):
-            super().__init__(path, integers=integers, **options)
-            self.spoil = FAULTS[fault] if broken(integers and "int8" in path.name) else dict
+        def __init__(self, path, **options):
+            super().__init__(path, **options)
+            self.spoil = FAULTS[fault] if broken("int8" in path.name) else dict
 
         def run(self, tile, min_score):
             return self.spoil(super().run(tile, min_score))
@@ -28,19 +26,18 @@ def break_runtimes(monkeypatch, fault, broken):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("alone", [False, True])
-def test_nonsense_from_int8_falls_back_to_float(trained, monkeypatch, caplog, tmp_path, fault, alone):
-    model = shutil.copy(trained.folder / "model.int8.onnx", tmp_path) if alone else trained.folder
+def test_nonsense_from_int8_falls_back_to_float(trained, monkeypatch, caplog, fault):
     break_runtimes(monkeypatch, fault, lambda int8: int8)
     pixels, rows = draw_scene(240, 240, seed=50)
-    assert len(skyspeck.load(model, "cpu").detect(pixels)) == pytest.approx(len(rows), abs=1)
+    assert len(skyspeck.load(trained, "cpu").detect(pixels, min_score=0.6)) == pytest.approx(len(rows), abs=1)
     assert "run in float on the CPU" in caplog.text
 
 
-def test_a_model_that_is_wrong_everywhere_is_refused(trained, monkeypatch):
-    break_runtimes(monkeypatch, "misplaced", lambda int8: True)
+@pytest.mark.parametrize("file", ["", "model.int8.onnx"])
+def test_a_model_with_nothing_sound_to_fall_back_on_is_refused(trained, monkeypatch, file):
+    break_runtimes(monkeypatch, "misplaced", lambda int8: int8 or not file)
     with pytest.raises(ModelError, match="answer stored in its card"):
-        skyspeck.load(trained.folder, "cpu")
+        skyspeck.load(trained.folder / file, "cpu")
 
 
 def test_a_sound_model_passes_in_silence(trained, caplog):

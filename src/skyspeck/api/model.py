@@ -93,7 +93,10 @@ def open_runtime(
     if passes(card, runtime := _runtime(path, card, device, int8)):
         return card, runtime
     if not passes(card, runtime := _runtime(path, card, "cpu", int8=False)):
-        raise ModelError(f"{path} does not give the answer stored in its card. Copy the whole model again.")
+        raise ModelError(
+            f"{path} does not give the answer stored in its card on this machine. "
+            "Use its whole folder, with the float model.onnx, and copy that again if it has one."
+        )
     note(f"{path} gave wrong answers on this machine's {device}, so it is run in float on the CPU instead.")
     return card, runtime
 
@@ -101,14 +104,13 @@ def open_runtime(
 def _runtime(path: Path, card: "ModelCard", device: str, int8: bool) -> "Runtime":
     """OpenVINO on a CPU, and torch on a GPU or for a model that was not exported."""
     from skyspeck.core.errors import ModelError
-    from skyspeck.core.model_folder import FLOAT_ONNX, onnx_file
+    from skyspeck.core.model_folder import onnx_file
 
     exported = onnx_file(path, int8)
     if exported and device == "cpu":
         from skyspeck.detection.openvino_runtime import OpenVinoRuntime
 
-        integers = int8 or exported.name == FLOAT_ONNX
-        return OpenVinoRuntime(exported, integers=integers, usual=card.usual_tile)
+        return OpenVinoRuntime(exported, usual=card.usual_tile)
 
     require_torch(f"--device {device}" if exported else f"{path} has no ONNX file, so it")
     from skyspeck.networks.devices import choose_device

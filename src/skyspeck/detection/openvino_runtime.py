@@ -1,6 +1,6 @@
 """ONNX models on CPUs, with one inference stream for each core."""
 
-import atexit
+import locale
 import os
 import queue
 import threading
@@ -28,14 +28,11 @@ class OpenVinoRuntime:
 
     Args:
         cache: Keep the compiled model in the user's cache folder, which makes start-up quicker.
-        integers: If false, an INT8 model is run in float arithmetic.
         usual: Tiles of this shape get a model compiled for them alone, which is a fifth quicker or more.
-            That is done on a spare core meanwhile, or else for the first such tile.
+            That is done on a spare core at once, or else for the first such tile.
     """
 
-    def __init__(
-        self, path: Path, cache: bool = True, integers: bool = True, usual: tuple[int, ...] | None = None
-    ) -> None:
+    def __init__(self, path: Path, cache: bool = True, usual: tuple[int, ...] | None = None) -> None:
         self.streams = cores()
         self._path, self._usual, self._lock = path, usual, threading.Lock()
         self._settings = {
@@ -45,14 +42,19 @@ class OpenVinoRuntime:
             # OpenVINO would otherwise decode boxes in half precision where it can, which is pixels out.
             "INFERENCE_PRECISION_HINT": "f32",
             "SNIPPETS_MODE": "DISABLE",
-            **({} if integers else {"LP_TRANSFORMS_MODE": False}),
         }
-        self._core, self._cache = _core(), cache and integers
+        self._core, self._cache = _core(), cache
         self._content = path.read_bytes()  # The file may be gone or replaced before the second compilation.
         self._usual_size: Requests | None = None
-        if usual and self.streams > 1:
-            _spare_core().submit(self.prepare)
-        self._any_size = self._requests(None)
+        # OpenVINO sets and restores the process's locale around its cache, which two threads can leave wrong.
+        before = locale.setlocale(locale.LC_ALL)
+        try:
+            with ThreadPoolExecutor(1) as spare_core:
+                if usual and self.streams > 1:
+                    spare_core.submit(self.prepare)
+                self._any_size = self._requests(None)
+        finally:
+            locale.setlocale(locale.LC_ALL, before)
 
     def _requests(self, shape: tuple[int, ...] | None) -> Requests:
         cache = _cache_setting() if self._cache else {}
@@ -105,13 +107,6 @@ def _core() -> openvino.Core:
     go out of order leave a freed stack in place, and the next Ctrl-C is a segmentation fault.
     """
     return openvino.Core()
-
-
-@once
-def _spare_core() -> ThreadPoolExecutor:
-    pool = ThreadPoolExecutor(1)
-    atexit.register(pool.shutdown)  # Leaving in the middle of a compilation would leave half a cache file.
-    return pool
 
 
 def _unreadable(path: Path) -> ModelError:
