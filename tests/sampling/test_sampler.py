@@ -15,7 +15,7 @@ from skyspeck.datasets.dataset import Dataset, LabelledScene
 from skyspeck.imagery.scene import ArrayScene
 from skyspeck.sampling import pool
 from skyspeck.sampling.augmentation import random_colours
-from skyspeck.sampling.crop import warp
+from skyspeck.sampling.crop import recoloured, warp
 from skyspeck.sampling.sampler import Sampler
 
 PLAIN = {"hue": 0, "saturation": 0, "exposure": 0, "contrast": 0, "crop": 96, "batch": 12}
@@ -103,7 +103,9 @@ def test_many_bands_warp_as_one_does():
 def test_colours_change_alike_in_8_and_16_bits():
     pixels = np.random.default_rng(0).integers(80, 160, (8, 8, 3), dtype=np.uint8)
     wide = Bands(dtype="uint16", mean=tuple(np.multiply(Bands().mean, 257)), high=(65535,) * 3)
-    narrow = random_colours(np.random.default_rng(1), Recipe(hue=0.1), Bands())(pixels)
-    deep = random_colours(np.random.default_rng(1), Recipe(hue=0.1), wide)(pixels * np.float32(257))
+    narrow = recoloured(pixels, random_colours(np.random.default_rng(1), 1, Recipe(hue=0.1), Bands())[0])
+    deep = recoloured(
+        pixels * np.float32(257), random_colours(np.random.default_rng(1), 1, Recipe(hue=0.1), wide)[0]
+    )
     assert np.abs(narrow.astype(int) - pixels).max() > 5
     assert deep / 257 == pytest.approx(narrow, abs=1)

@@ -1,6 +1,6 @@
 """One crop pieced together from four."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,13 +12,18 @@ _GRID = 8
 """The joint falls on this grid, so that each piece has a whole size at other scales too."""
 
 
-def mosaic(cut: Callable[[int, int], Crop], side: int, translation: float, rng: np.random.Generator) -> Crop:
-    """Four results of `cut(width, height)`, meeting within `translation` of a side from the centre."""
+def quarter_sizes(rng: np.random.Generator, side: int, translation: float) -> list[tuple[int, int]]:
+    """Widths and heights, row by row, of four that meet within `translation` of a side from the centre."""
     joint = side * (0.5 + rng.uniform(-translation, translation, 2))
     x, y = np.clip(np.rint(joint / _GRID).astype(int) * _GRID, _GRID, side - _GRID).tolist()
-    places = [(0, 0, x, y), (x, 0, side - x, y), (0, y, x, side - y), (x, y, side - x, side - y)]
-    pieces = [cut(width, height) for _, _, width, height in places]
-    objects = [piece.objects.moved(*place[:2]) for piece, place in zip(pieces, places, strict=True)]
+    return [(x, y), (side - x, y), (x, side - y), (side - x, side - y)]
+
+
+def mosaic(pieces: Sequence[Crop]) -> Crop:
+    """Four crops of `quarter_sizes` as one."""
+    y, x = pieces[0].labelled.shape
+    places = [(0, 0), (x, 0), (0, y), (x, y)]
+    objects = [piece.objects.moved(*place) for piece, place in zip(pieces, places, strict=True)]
     sharp = [piece.sharp for piece in pieces if piece.sharp is not None]
     return Crop(
         _joined([piece.pixels for piece in pieces]),

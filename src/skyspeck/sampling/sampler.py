@@ -1,11 +1,12 @@
 """Training crops, drawn straight from whole scenes."""
 
+import math
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
-from skyspeck.core import geometry
 from skyspeck.core.card import ModelCard
 from skyspeck.core.geometry import Array
 from skyspeck.core.objects import Objects
@@ -13,13 +14,28 @@ from skyspeck.core.recipe import Recipe
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.imagery.degradation import degrade_pixels
 from skyspeck.imagery.scene import Scene, Window, resample
-from skyspeck.sampling.augmentation import random_colours, random_pose
-from skyspeck.sampling.crop import Crop, framed, warp
-from skyspeck.sampling.mosaic import mosaic
-from skyspeck.sampling.pool import Piece, Pool, cut_into_pieces
+from skyspeck.sampling.augmentation import random_colours, random_poses
+from skyspeck.sampling.crop import Crop, framed, recoloured, warp
+from skyspeck.sampling.mosaic import mosaic, quarter_sizes
+from skyspeck.sampling.pool import Held, Piece, Pool, cut_into_pieces
 
 _OVERHANG = 0.05
 """How far a crop may hang over the edge of its scene, as a share of its side."""
+
+
+class Cut(NamedTuple):
+    """All that is chosen for a crop, before any pixel is touched.
+
+    Attributes:
+        matrix: 2×3, from the held pixels to the crop's.
+        colours: (bands, bands + 1), from the held values to the crop's.
+    """
+
+    held: Held
+    size: tuple[int, int]
+    matrix: Array
+    colours: Array
+    objects: Objects
 
 
 class Sampler:
@@ -63,17 +79,18 @@ class Sampler:
 
     def crops(self, step: int, stream: int = 0) -> list[Crop]:
         """A batch. Each `stream`, such as each of several processes, has its own."""
+        rng, recipe = self._begin(step, stream), self.recipe
+        groups = [
+            quarter_sizes(rng, self.side, recipe.translation) if pieced else [(self.side, self.side)]
+            for pieced in rng.random(recipe.batch) < recipe.mosaic
+        ]
+        made = (self._crop(rng, cut) for cut in self._choose(rng, [size for each in groups for size in each]))
+        return [mosaic(list(islice(made, 4))) if len(group) > 1 else next(made) for group in groups]
+
+    def _begin(self, step: int, stream: int) -> np.random.Generator:
         if self._pool.advance(step):
             self._index()
-        rng = np.random.default_rng([self.seed, step, stream])
-
-        def cut(width: int, height: int) -> Crop:
-            return self._cut(rng, width, height)
-
-        return [
-            mosaic(cut, self.side, self.recipe.translation, rng) if pieced else cut(self.side, self.side)
-            for pieced in rng.random(self.recipe.batch) < self.recipe.mosaic
-        ]
+        return np.random.default_rng([self.seed, step, stream])
 
     def _index(self) -> None:
         """Running totals of weight, so that a draw is one search. Rare classes are drawn more often."""
@@ -83,70 +100,79 @@ class Sampler:
         weights = [self._class_weights[piece.objects.classes] * piece.own for piece in self._pieces]
         self._weights = np.cumsum(np.concatenate([[0.0], *weights]))
 
-    def _place(self, rng: np.random.Generator, pose: Array, frame: Array) -> tuple[Piece, Array]:
-        """A piece, and the matrix from its pixels to a crop's."""
-        kind, draw, *spot = rng.random(4)
-        if kind < self.recipe.object_share and self._weights[-1]:
-            anchor = np.searchsorted(self._weights, draw * self._weights[-1], side="right") - 1
-            number = np.searchsorted(self._anchors, anchor, side="right") - 1
-            piece = self._pieces[number]
-            linear = pose * piece.scale
-            box = piece.objects.boxes[anchor - self._anchors[number]]
-            room = np.maximum(frame - box[2:4].max() * np.hypot(*linear[0]), frame / 8)
-            centre = box[:2] + _inverse(linear) @ (room * (np.array(spot) - 0.5))
-        else:
-            piece = self._pieces[np.searchsorted(self._ground, draw * self._ground[-1], side="right")]
-            linear = pose * piece.scale
-            centre = piece.ground[0] + spot * (piece.ground[1] - piece.ground[0])
-        reach = np.minimum(frame.min() * (0.5 - _OVERHANG) / np.hypot(*linear[0]), np.array(piece.size) / 2)
-        centre = np.clip(centre, reach, piece.size - reach)
-        return piece, np.column_stack([linear, frame / 2 - linear @ centre])
+    def _choose(self, rng: np.random.Generator, sizes: list[tuple[int, int]]) -> list[Cut]:
+        """A whole batch at once, since numpy takes as long over one small array as over sixteen."""
+        recipe, frames = self.recipe, np.array(sizes)
+        poses = random_poses(rng, len(sizes), recipe.zoom, recipe.flips, self._rotation)
+        pieces, matrices = self._place(rng, poses, frames)
+        colours = random_colours(rng, len(sizes), recipe, self.bands)
+        objects = framed(list(map(self._near, pieces, matrices, frames / 2)), frames)
+        return list(map(Cut, (self._pool.held[piece] for piece in pieces), sizes, matrices, colours, objects))
 
-    def _cut(self, rng: np.random.Generator, width: int, height: int) -> Crop:
-        recipe, size = self.recipe, (width, height)
-        pose = random_pose(rng, recipe.zoom, recipe.flips, self._rotation)
-        piece, matrix = self._place(rng, pose, np.array(size))
-        held, recolour = self._pool.held[piece], random_colours(rng, recipe, self.bands)
-        objects = framed(self._near(piece.objects, matrix, size).transformed(matrix), width, height)
-        labelled = np.ones((height, width), dtype=bool)
+    def _place(self, rng: np.random.Generator, poses: Array, frames: Array) -> tuple[list[Piece], Array]:
+        """For each crop a piece, and the matrix from its pixels to the crop's."""
+        (kinds, draws), spots = rng.random((2, len(poses))), rng.random((len(poses), 2))
+        on_object = (kinds < self.recipe.object_share) & (self._weights[-1] > 0)
+        anchors = self._weights.searchsorted(draws * self._weights[-1], side="right") - 1
+        numbers = np.where(
+            on_object,
+            self._anchors.searchsorted(anchors, side="right") - 1,
+            self._ground.searchsorted(draws * self._ground[-1], side="right"),
+        )
+        pieces, boxes = [self._pieces[number] for number in numbers], np.zeros((len(poses), 5))
+        for row in on_object.nonzero()[0]:
+            boxes[row] = pieces[row].objects.boxes[anchors[row] - self._anchors[numbers[row]]]
+        sizes, ground = (
+            np.array([piece.size for piece in pieces]),
+            np.array([piece.ground for piece in pieces]),
+        )
+        linear = poses * np.array([piece.scale for piece in pieces])[:, None, None]
+        zoom = np.hypot(*linear[:, 0].T)[:, None]
+        room = np.maximum(frames - boxes[:, 2:4].max(axis=1, keepdims=True) * zoom, frames / 8)
+        centres = np.where(
+            on_object[:, None],
+            boxes[:, :2] + np.einsum("nji,nj->ni", linear, room * (spots - 0.5)) / zoom**2,
+            ground[:, 0] + spots * (ground[:, 1] - ground[:, 0]),
+        )
+        reach = np.minimum(frames.min(axis=1, keepdims=True) * (0.5 - _OVERHANG) / zoom, sizes / 2)
+        centres = np.clip(centres, reach, sizes - reach)
+        return pieces, np.concatenate([linear, frames[..., None] / 2 - linear @ centres[..., None]], axis=2)
+
+    def _near(self, piece: Piece, matrix: Array, middle: Array) -> Objects:
+        """The objects that may show in a crop, in its pixels."""
+        boxes = piece.objects.boxes
+        beyond = np.abs(matrix[:, :2] @ boxes[:, :2].T + (matrix[:, 2] - middle)[:, None]) - middle[:, None]
+        reach = (boxes[:, 2] + boxes[:, 3]) * (math.hypot(*matrix[0, :2]) / 2)
+        near = piece.objects[(np.maximum(*beyond) < reach).nonzero()[0]]
+        if not self._needs_outlines:
+            near.outlines[:] = None
+        return near.transformed(matrix)
+
+    def _crop(self, rng: np.random.Generator, cut: Cut) -> Crop:
+        recipe, (held, size, matrix, colours, objects) = self.recipe, cut
+        labelled = np.ones(size[::-1], dtype=bool)
         if held.labelled is not None:
             labelled = warp(held.labelled, matrix, size, (0,))[..., 0] > 0
 
-        def view(pixels: Array, to_crop: Array, detail: float) -> Array:
-            shape = _scaled(size, detail)
-            return recolour(warp(pixels, to_crop * np.divide(shape, size)[:, None], shape, self.bands.mean))
+        def view(pixels: Array, to_crop: Array, shape: tuple[int, int]) -> Array:
+            if shape != size:
+                to_crop = to_crop * np.divide(shape, size)[:, None]
+            return recoloured(warp(pixels, to_crop, shape, self.bands.mean), colours)
 
-        pixels = view(held.pixels, matrix, self._detail)
+        pixels = view(held.pixels, matrix, _scaled(size, self._detail))
         if recipe.coarsen == 1:
             return Crop(pixels, objects, labelled)
         if held.twin is not None:
-            return Crop(
-                view(held.twin[0], matrix @ np.vstack([held.twin[1], [0, 0, 1]]), 1),
-                objects,
-                labelled,
-                pixels,
-            )
+            twin = view(held.twin[0], matrix @ np.vstack([held.twin[1], [0, 0, 1]]), size)
+            return Crop(twin, objects, labelled, pixels)
         coarse_size = _scaled(size, 1 / self._working_scale)
         coarse = degrade_pixels(pixels, coarse_size, recipe.coarsen, recipe.preset, rng, self.bands)
         return Crop(resample(Window(coarse), size).pixels, objects, labelled, pixels)
-
-    def _near(self, objects: Objects, matrix: Array, size: tuple[int, int]) -> Objects:
-        """The objects that may show in a crop."""
-        centres = geometry.apply_affine(matrix, objects.boxes[:, :2]) - np.divide(size, 2)
-        reach = np.hypot(objects.boxes[:, 2], objects.boxes[:, 3]) * (np.hypot(*matrix[0, :2]) / 2)
-        near = objects[(np.abs(centres) - np.divide(size, 2) < reach[:, None]).all(axis=1).nonzero()[0]]
-        if not self._needs_outlines:
-            near.outlines[:] = None
-        return near
 
 
 def _ground_area(piece: Piece) -> float:
     """In working pixels."""
     return float((piece.ground[1] - piece.ground[0]).prod() * piece.scale**2)
-
-
-def _inverse(similarity: Array) -> Array:
-    return similarity.T / (similarity[0] @ similarity[0])
 
 
 def _scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
