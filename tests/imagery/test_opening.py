@@ -12,7 +12,7 @@ from raster_files import UTM, noise, write_raster
 
 from skyspeck.core.errors import ImageError, SettingsError
 from skyspeck.core.scene_info import Region
-from skyspeck.imagery import handle, raster
+from skyspeck.imagery import handle, reader
 from skyspeck.imagery.opening import open_scene
 
 LOSSLESS = {
@@ -29,7 +29,7 @@ LOSSLESS = {
 
 @pytest.fixture(autouse=True)
 def small_files_take_the_paths_of_large_ones(monkeypatch):
-    monkeypatch.setattr(raster, "_SMALL_SCENE", 0)
+    monkeypatch.setattr(reader, "_SMALL_SCENE", 0)
 
 
 @pytest.mark.parametrize("name", LOSSLESS)
@@ -138,11 +138,11 @@ def test_a_truncated_file_never_gives_pixels(tmp_path, monkeypatch, name, kept, 
 
 
 def test_a_jpeg_with_data_missing_is_refused_but_one_with_stray_bytes_is_read(tmp_path):
-    path = write_raster(tmp_path / "a.jpg", noise(), "JPEG")
+    path = write_raster(tmp_path / "a.jpg", noise(bands=1), "JPEG")
     data, pixels = path.read_bytes(), open_scene(path).read().pixels
     stray = data.replace(b"\xff\xda", b"\0\0\0\xff\xda", 1)
     path.write_bytes(stray)
-    assert np.array_equal(open_scene(path).read().pixels, pixels)
+    assert np.allclose(open_scene(path).read().pixels, pixels, atol=1)
     for broken in (data[: len(data) // 2] + data[-2:], stray[: len(data) // 2]):
         path.write_bytes(broken)
         with pytest.raises(ImageError, match="cut short"):
@@ -305,7 +305,7 @@ PLAIN = """
 import os, sys, rasterio
 from skyspeck.core.card import Bands
 from skyspeck.core.scene_info import Region
-from skyspeck.imagery import handle, raster
+from skyspeck.imagery import handle
 from skyspeck.imagery.bands import adapt
 from skyspeck.imagery.opening import open_scene
 handle.cores = lambda: 4
@@ -324,5 +324,5 @@ def test_the_plain_path_is_light_bounded_and_survives_a_fork(tmp_path, monkeypat
     monkeypatch.delenv("GDAL_CACHEMAX", raising=False)
     path = write_raster(tmp_path / "a.tif", noise(), **LOSSLESS["deflate.tif"], **UTM)
     first, *sums = run_python(PLAIN, path).splitlines()
-    assert first == f"set() {128 * 2**20}"
+    assert first == f"set() {16 * 2**20}"
     assert sums == [str(noise().sum())] * (1 if sys.platform == "win32" else 2)

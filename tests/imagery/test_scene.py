@@ -8,10 +8,10 @@ from raster_files import noise, write_raster
 from rasterio.enums import Resampling
 
 from skyspeck.core.scene_info import Region
+from skyspeck.imagery import reader, strips
 from skyspeck.imagery import scene as scenes
-from skyspeck.imagery import strips
 from skyspeck.imagery.opening import open_scene
-from skyspeck.imagery.raster import RasterScene
+from skyspeck.imagery.reader import Reader
 from skyspeck.imagery.scene import ArrayScene, Window, resample, slices
 
 SIDES = st.integers(1, 14)
@@ -84,12 +84,13 @@ TILES = [Region(x, y, 60, 300) for y in range(0, 2101, 210) for x in range(0, 14
 @pytest.fixture(params=IN_ROWS)
 def in_rows(request, tmp_path, monkeypatch):
     """A scene of which a fifth fits in memory, its pixels, and the regions that GDAL has been asked for."""
+    monkeypatch.setattr(reader, "_MOST_JPEG_BYTES", 0)
     scene = open_scene(write_raster(tmp_path / request.param, noise(2400, 200), **IN_ROWS[request.param]))
-    pixels, asked, decode = scene.read().pixels, [], RasterScene._decode
+    pixels, asked, decode = scene.read().pixels, [], Reader.through_gdal
     scene.close()
     monkeypatch.setattr(strips, "_STRIP_BYTES", 20 * 600)
     monkeypatch.setattr(strips, "MOST_BYTES_HELD", 480 * 600)
-    monkeypatch.setattr(RasterScene, "_decode", lambda *args: asked.append(args[1]) or decode(*args))
+    monkeypatch.setattr(Reader, "through_gdal", lambda *args: asked.append(args[1]) or decode(*args))
     with scene:
         yield scene, pixels, asked
 
@@ -99,7 +100,7 @@ def test_rows_are_decoded_once_when_tiles_come_in_order(in_rows):
     for tile in TILES:
         assert np.array_equal(scene.read(tile).pixels, pixels[slices(tile)])
     assert [region.y for region in asked] == list(range(0, 2400, 20))
-    assert sum(len(rows) for rows in scene._strips._held.values()) <= 480
+    assert sum(region.height for region in scene._reader._part.__self__._blocks._held) <= 480
 
 
 def test_rows_are_decoded_at_most_thrice_in_any_order_from_any_thread(in_rows):

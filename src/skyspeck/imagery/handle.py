@@ -5,10 +5,9 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -22,6 +21,8 @@ from skyspeck.imagery.finding import is_url, plain_path
 # GDAL picks a driver by content, and many of its drivers read other files or URLs. These don't.
 DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
 BLOCK_CACHE_BYTES = 128 << 20
+# Enough where decoded blocks are held outside GDAL.
+_SMALL_BLOCK_CACHE_BYTES = 16 << 20
 
 _MOST_THREADS = 8
 # rasterio decodes tags, and the CRS's name, as UTF-8.
@@ -39,25 +40,32 @@ _REMOTE = {
 _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 _opening = threading.Lock()
 _forked = False
+_cache_bytes = 0
 _inherited: list[Any] = []
 
 
 class Handle:
-    """One dataset behind a lock, opened on first use and again after a fork or a `close`.
+    """A dataset for one thread at a time, opened on first use and again after a fork or a `close`.
 
     Attributes:
         label: The path or URL as messages give it.
         path: The file, if it is a local one.
+        own_file: Whether that file is ours to open as often as we like.
+        parallel: Whether a thread that finds the dataset in use opens another, rather than wait.
     """
 
     def __init__(self, source: Any) -> None:
         """`source` is a path, a URL, or a rasterio dataset, which stays its owner's to close."""
         self._borrowed = not isinstance(source, str)
-        self._dataset = source if self._borrowed else None
+        self._source = source
+        self._idle: list[Any] = []
+        self._opened: list[Any] = []
+        self._version: tuple[int, int] | None = None
         self._location = source.name if self._borrowed else source
         remote = is_url(self._location)
         self.label = str(plain_path(self._location)) if remote else self._location
         self.path = None if remote else Path(self._location)
+        self.own_file, self.parallel = not (remote or self._borrowed), False
         wanted = {} if self._borrowed else _REMOTE if remote else _LOCAL
         # Reading takes turns with inference, which has the other half of the cores.
         wanted = {**wanted, "GDAL_NUM_THREADS": str(min(max(1, cores() // 2), _MOST_THREADS))}
@@ -72,36 +80,67 @@ class Handle:
         """The dataset, for this thread alone. GDAL's errors leave as `ImageError`."""
         # GDAL's pool of threads does not survive a fork, and a child that used it would wait for ever.
         options = {**self._options, "GDAL_NUM_THREADS": "1"} if _forked else self._options
-        with self.lock, rasterio.Env(**options):
-            if self._dataset is None:
-                self._dataset = self._open()
-            if self._dataset.closed:
-                raise ImageError(f"{self.label} has been closed. Pass an open dataset, or its path.")
+        with nullcontext() if self.parallel else self.lock, rasterio.Env(**options):
+            with self.lock:
+                dataset = self._source if self._borrowed else self._idle.pop() if self._idle else self._open()
             try:
-                yield self._dataset
+                if dataset.closed:
+                    raise ImageError(f"{self.label} has been closed. Pass an open dataset, or its path.")
+                yield dataset
             except _DAMAGE as error:
                 # A decoder that has failed may hand out its half-filled buffer the next time.
-                self.close()
+                self.reopen()
                 raise ImageError(
                     f"{self.label} can't be read: it is cut short or damaged, or a part is out of reach "
                     f"({self._cause(error)}). Copy or download it again."
                 ) from error
+            finally:
+                with self.lock:
+                    if dataset in self._opened:
+                        self._idle.append(dataset)
+                    elif not self._borrowed:
+                        dataset.close()
+
+    def open_file(self) -> IO[bytes]:
+        """The local file's own bytes."""
+        try:
+            self.require_unchanged()
+            return open(self._location, "rb", buffering=0)  # noqa: PTH123
+        except OSError as error:
+            raise ImageError(f"{self.label} can't be read: {error.strerror}.") from error
+
+    def require_unchanged(self) -> None:
+        """Refuse a local file that is no longer as it was first opened, lest two versions be mixed."""
+        try:
+            status = os.stat(self._location)  # noqa: PTH116
+        except OSError as error:
+            raise ImageError(f"{self.label} can't be read: {error.strerror}.") from error
+        version = status.st_size, status.st_mtime_ns
+        self._version = self._version or version
+        if version != self._version:
+            raise ImageError(f"{self.label} changed while it was being read. Try again once it is complete.")
 
     def configure(self, **options: str | None) -> None:
         """Set GDAL options from the next `use` on. None restores the default."""
         with self.lock:
             self._options = {key: value for key, value in (self._options | options).items() if value}
 
-    def close(self) -> None:
+    def reopen(self) -> None:
+        """Make the next `use` open the file anew. A dataset that is in use is closed when that ends."""
         with self.lock:
-            if self._dataset is not None and not self._borrowed:
-                self._dataset.close()
-                self._dataset = None
+            idle, self._idle, self._opened = self._idle, [], []
+            for dataset in idle:
+                dataset.close()
+
+    def close(self) -> None:
+        self.reopen()
+        self._version = None
 
     def _open(self) -> Any:
-        bound_block_cache()
+        bound_block_cache(_SMALL_BLOCK_CACHE_BYTES)
         if self.path is not None:
             _check_file(self.path)
+            self.require_unchanged()
         drivers = ["VRT"] if plain_path(self._location).suffix.lower() == ".vrt" else DRIVERS
         # An absolute path can't be taken for a URL, or for one of GDAL's prefixes.
         location = f"/vsicurl/{self._location}" if self.path is None else str(self.path.absolute())
@@ -109,9 +148,11 @@ class Handle:
             # The filters of `warnings` belong to the whole process.
             with _opening, warnings.catch_warnings():
                 warnings.simplefilter("ignore", NotGeoreferencedWarning)
-                return rasterio.DatasetReader(location, driver=drivers, sharing=False)
+                dataset = rasterio.DatasetReader(location, driver=drivers, sharing=False)
         except _DAMAGE as error:
             raise ImageError(self._refusal(error)) from error
+        self._opened.append(dataset)
+        return dataset
 
     def _refusal(self, error: BaseException) -> str:
         if self.path is None:
@@ -139,10 +180,9 @@ class Handle:
     def _after_fork(self) -> None:
         """The child shares its parent's file position, and may hold a lock that no thread will release."""
         self.lock = threading.RLock()
-        if not self._borrowed and self._dataset is not None:
-            # Closing would move the file position under the parent.
-            _inherited.append(self._dataset)
-            self._dataset = None
+        # Closing would move the file position under the parent.
+        _inherited.extend(self._opened)
+        self._idle, self._opened = [], []
 
 
 def _after_fork() -> None:
@@ -160,11 +200,12 @@ def gdal_window(region: Region) -> rasterio.windows.Window:
     return rasterio.windows.Window(*region)
 
 
-@cache
-def bound_block_cache() -> None:
-    """GDAL's own bound is 5% of the machine's memory, in every process."""
-    if "GDAL_CACHEMAX" not in os.environ:
-        rasterio.env.set_gdal_config("GDAL_CACHEMAX", BLOCK_CACHE_BYTES)
+def bound_block_cache(most_bytes: int = BLOCK_CACHE_BYTES) -> None:
+    """Give GDAL the most that has been asked for. Its own bound is 5% of the machine's memory."""
+    global _cache_bytes
+    if most_bytes > _cache_bytes and "GDAL_CACHEMAX" not in os.environ:
+        _cache_bytes = most_bytes
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", most_bytes)
 
 
 def _start_of(path: Path) -> bytes:

@@ -1,6 +1,6 @@
 """Resizing and casting arrays of any type and any number of bands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +18,17 @@ def cast(values: Array, dtype: DTypeLike) -> Array:
         values = np.rint(values, dtype=np.float64 if target.itemsize > 2 else None)
         np.clip(values, limits.min, limits.max, out=values)
     return values.astype(target, order="C", copy=False)
+
+
+def take_bands(pixels: Array, picks: Sequence[int]) -> Array:
+    """Those bands of (..., bands) pixels, counted from 0: the same array, if they are all in order."""
+    if list(picks) == list(range(pixels.shape[-1])):
+        return pixels
+    # numpy is slow along a short last axis, so each band is copied on its own.
+    result = np.empty((*pixels.shape[:-1], len(picks)), pixels.dtype)
+    for place, pick in enumerate(picks):
+        result[..., place] = pixels[..., pick]
+    return result
 
 
 def filterable(pixels: Array) -> Array:

@@ -1,0 +1,138 @@
+"""A file's stored pixels, by the quickest way that suits how they are stored."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from rasterio.enums import Resampling
+
+from skyspeck.core.errors import ImageError
+from skyspeck.core.geometry import Array
+from skyspeck.core.scene_info import Region, SceneInfo
+from skyspeck.imagery import jpeg, tiff
+from skyspeck.imagery.blocks import Blocks, Decode
+from skyspeck.imagery.handle import BLOCK_CACHE_BYTES, Handle, bound_block_cache, gdal_window
+from skyspeck.imagery.layout import Layout
+from skyspeck.imagery.resizing import take_bands
+from skyspeck.imagery.strips import Strips
+
+SEQUENTIAL = ("JPEG", "PNG", "WEBP")
+_SMALL_SCENE = 1 << 22
+_MOST_JPEG_BYTES = 320 << 20
+# Larger blocks are decoded one at a time, or memory would grow with the number of threads.
+_MOST_PARALLEL_BYTES = 8 << 20
+# A call to GDAL has a cost of its own, so it is asked for at least this many pixels a side.
+_GDAL_BLOCK = 512
+
+
+class Reader:
+    """Gives new (height, width, stored bands) arrays to any thread of the process that made it."""
+
+    def __init__(self, handle: Handle, layout: Layout, info: SceneInfo) -> None:
+        self.process = os.getpid()
+        self._handle, self._indexes, self._closing = handle, layout.indexes, ExitStack()
+        with handle.use() as dataset:
+            dtype = layout.dtype if layout.palette is None else dataset.dtypes[0]
+            self._stored = replace(info, bands=len(layout.indexes), dtype=dtype)
+            self._shape = info.height, info.width, dataset.count
+            # How to read a part of the scene, and all of it.
+            self._part, self._whole = self._choose(dataset, layout.masked)
+
+    def read(self, region: Region) -> Array:
+        return (self._whole if region[2:] == self._shape[1::-1] else self._part)(region)
+
+    def through_gdal(self, region: Region, size: tuple[int, int] | None = None) -> Array:
+        """A region as it is stored, or at `size` through an overview."""
+        try:
+            return self._interleaved(region, size)
+        except ImageError as error:
+            if not (self._handle.path and jpeg.may_ignore(error, self._handle.path)):
+                raise
+        self._handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING=None)
+        return self._interleaved(region, size)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _choose(self, dataset: Any, masked: bool) -> tuple[Decode, Decode]:
+        handle, gdal, (height, width, count) = self._handle, self.through_gdal, self._shape
+        (rows, columns), driver = dataset.block_shapes[0], dataset.driver
+        pixel_bytes = count * np.dtype(dataset.dtypes[0]).itemsize
+        modest = handle.own_file and rows * columns * pixel_bytes <= _MOST_PARALLEL_BYTES
+        if masked or not modest or driver not in ("GTiff", *SEQUENTIAL):
+            bound_block_cache()
+        if driver == "JPEG":
+            # Where data is missing, libjpeg only warns and paints grey.
+            handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE")
+            if handle.own_file and pixel_bytes == count and height * width * count <= _MOST_JPEG_BYTES:
+                return self._blocks(self._whole_jpeg, (width, height), drops=False), self._whole_jpeg
+        if driver in SEQUENTIAL:
+            return self._strips(rows, sequential=True), gdal
+        path = handle.path if handle.own_file and driver == "GTiff" else None
+        if (
+            path
+            and not dataset.compression
+            and height * width > _SMALL_SCENE
+            and tiff.is_whole(dataset, path)
+        ):
+            handle.configure(GTIFF_DIRECT_IO="YES")
+            handle.reopen()
+            handle.parallel = not (masked and columns == width)
+            return self._direct, self._direct
+        if driver == "GTiff" and columns == width:
+            # GDAL presents a file of one packed strip as many rows, with no offsets of their own.
+            sequential = bool(dataset.compression) and not dataset.get_tag_item("BLOCK_OFFSET_0_1", "TIFF", 1)
+            # Each thread's dataset would decode all of a mask's strips.
+            handle.parallel = modest and not (sequential or masked)
+            return self._strips(rows, sequential), gdal
+        if not modest or driver not in ("GTiff", "JP2OpenJPEG"):
+            return gdal, gdal
+        handle.parallel = True
+        if path and tiff.has_plain_tiles(dataset):
+            tiles = tiff.Tiles(handle, dataset, self._indexes, gdal)
+            self._closing.callback(tiles.close)
+            return (self._blocks(tiles.decode, (columns, rows)),) * 2
+        size = columns * max(1, _GDAL_BLOCK // columns), rows * max(1, _GDAL_BLOCK // rows)
+        return self._blocks(gdal, size), gdal
+
+    def _blocks(self, decode: Decode, size: tuple[int, int], drops: bool = True) -> Decode:
+        blocks = Blocks(decode, self._stored, size, BLOCK_CACHE_BYTES, drops)
+        self._closing.callback(blocks.clear)
+        return blocks.read
+
+    def _strips(self, rows: int, sequential: bool) -> Decode:
+        strips = Strips(self.through_gdal, self._stored, rows, sequential)
+        self._closing.callback(strips.close)
+        return strips.read
+
+    def _direct(self, region: Region) -> Array:
+        """Unpacked pixels, past GDAL's block cache. It would not notice if the file were cut meanwhile."""
+        stored = self.through_gdal(region)
+        self._handle.require_unchanged()
+        return stored
+
+    def _whole_jpeg(self, region: Region) -> Array:
+        with self._handle.open_file() as file:
+            small = os.fstat(file.fileno()).st_size <= _MOST_JPEG_BYTES
+            pixels = jpeg.decode_jpeg(file.read(), self._shape) if small else None
+        if pixels is None:
+            return self.through_gdal(region)
+        return take_bands(pixels, [index - 1 for index in self._indexes])
+
+    def _interleaved(self, region: Region, size: tuple[int, int] | None) -> Array:
+        """GDAL writes through the transposed view, so nothing is copied."""
+        width, height = size or region[2:]
+        indexes = self._indexes
+        stored = np.empty((height, width, len(indexes)), self._stored.dtype)
+        planes = stored.transpose(2, 0, 1)
+        with self._handle.use() as dataset:
+            # rasterio reads several bands at once only if they are of one type, which a VRT's need not be.
+            step = len(indexes) if len(set(dataset.dtypes)) == 1 else 1
+            for first in range(0, len(indexes), step):
+                part = slice(first, first + step)
+                dataset.read(
+                    indexes[part], out=planes[part], window=gdal_window(region), resampling=Resampling.average
+                )
+        return stored
