@@ -12,7 +12,7 @@ from raster_files import UTM, noise, write_raster
 
 from skyspeck.core.errors import ImageError, SettingsError
 from skyspeck.core.scene_info import Region
-from skyspeck.imagery import handle, reader
+from skyspeck.imagery import handle
 from skyspeck.imagery.opening import open_scene
 
 LOSSLESS = {
@@ -25,11 +25,6 @@ LOSSLESS = {
     "a.jp2": {"driver": "JP2OpenJPEG", "reversible": "YES", "quality": 100},
     "a.png": {"driver": "PNG"},
 }
-
-
-@pytest.fixture(autouse=True)
-def small_files_take_the_paths_of_large_ones(monkeypatch):
-    monkeypatch.setattr(reader, "_SMALL_SCENE", 0)
 
 
 @pytest.mark.parametrize("name", LOSSLESS)
@@ -137,8 +132,9 @@ def test_a_truncated_file_never_gives_pixels(tmp_path, monkeypatch, name, kept, 
             scene.read(region)
 
 
-def test_a_jpeg_with_data_missing_is_refused_but_one_with_stray_bytes_is_read(tmp_path):
-    path = write_raster(tmp_path / "a.jpg", noise(bands=1), "JPEG")
+@pytest.mark.parametrize("bands", [1, 3])
+def test_a_jpeg_with_data_missing_is_refused_but_one_with_stray_bytes_is_read(tmp_path, bands):
+    path = write_raster(tmp_path / "a.jpg", noise(bands=1).repeat(bands, axis=2), "JPEG")
     data, pixels = path.read_bytes(), open_scene(path).read().pixels
     stray = data.replace(b"\xff\xda", b"\0\0\0\xff\xda", 1)
     path.write_bytes(stray)

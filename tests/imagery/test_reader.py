@@ -98,8 +98,7 @@ def test_a_damaged_tile_is_refused_and_the_others_are_read(tmp_path):
 
 
 @pytest.mark.parametrize("profile", [UTM, TILED, DEFLATE, {**TILED, "compress": "lzw"}])
-def test_a_file_that_is_cut_while_open_is_refused(tmp_path, monkeypatch, profile):
-    monkeypatch.setattr(reader, "_SMALL_SCENE", 0)
+def test_a_file_that_is_cut_while_open_is_refused(tmp_path, profile):
     path = write_raster(tmp_path / "a.tif", noise(1200, 300), **profile)
     scene = open_scene(path)
     scene.read(Region(0, 0, 9, 9))
@@ -124,8 +123,8 @@ def test_windows_in_order_decode_each_block_once_and_hold_few():
 def test_blocks_are_held_once_windows_prove_to_come_in_no_order():
     pixels, decoded = noise(640, 640), []
     blocks = blocks_of(pixels, decoded)
-    for x, y in np.random.default_rng(0).integers(0, 540, (500, 2)).tolist():
-        assert np.array_equal(blocks.read(Region(x, y, 100, 100)), pixels[y : y + 100, x : x + 100])
+    for x, y in np.random.default_rng(0).integers(0, 440, (500, 2)).tolist():
+        assert np.array_equal(blocks.read(Region(x, y, 200, 200)), pixels[y : y + 200, x : x + 200])
     assert len(decoded) < 1.3 * 400
 
 

@@ -13,7 +13,7 @@ from skyspeck.core.notes import counted
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery.levels import sample_pixels, value_range
 from skyspeck.imagery.notices import note_once
-from skyspeck.imagery.resizing import cast
+from skyspeck.imagery.resizing import cast, fill_blanks, take_bands
 from skyspeck.imagery.scene import DerivedScene, Scene, Window
 
 _MOST_SCENES_SAMPLED = 48
@@ -142,7 +142,7 @@ def _picks_for(scene: Scene, count: int) -> tuple[int, ...] | None:
 def _pick(pixels: Array, picks: tuple[int, ...] | None, count: int) -> Array:
     if picks is None:
         return pixels
-    picked = pixels.take(picks, axis=-1)
+    picked = take_bands(pixels, picks)
     return picked if len(picks) == count else (picked @ _LUMA)[..., None]
 
 
@@ -183,17 +183,29 @@ class _Adapted(DerivedScene):
 
     def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
         window = self.source.read(region, size)
-        pixels = window.pixels
-        if window.valid is not None and pixels.dtype.kind == "f":
+        pixels, valid = window.pixels, window.valid
+        if valid is not None and pixels.dtype.kind == "f":
             # Nodata may be large enough to overflow.
-            pixels = np.where(window.valid[..., None], pixels, 0)
-        pixels = _pick(pixels, self._picks, self.bands.count)
-        if self._stretch:
-            gain, offset = self._stretch
-            pixels = pixels * gain.astype(np.float32)
-            pixels += np.float32(offset)
-        if pixels.dtype != self.info.dtype:
-            pixels = cast(pixels.astype(np.float32, copy=False), self.info.dtype)
-        if window.valid is not None:
-            pixels = np.where(window.valid[..., None], pixels, self._fill)
-        return Window(pixels, window.valid)
+            fill_blanks(pixels, valid, np.zeros(pixels.shape[2]))
+        if valid is not None and not valid.any():
+            pixels = np.empty((*valid.shape, self.info.bands), self.info.dtype)
+        else:
+            pixels = _converted(_pick(pixels, self._picks, self.bands.count), self._stretch, self.info.dtype)
+        if valid is not None:
+            fill_blanks(pixels, valid, self._fill)
+        return Window(pixels, valid)
+
+
+def _converted(pixels: Array, stretch: Stretch | None, dtype: str) -> Array:
+    if stretch:
+        gain, offset = stretch
+        # OpenCV does it all in one pass, but goes wrong for results beyond the range of int32.
+        if dtype == "uint8" and pixels.dtype in (np.uint16, np.int16) and gain.ndim == 0 and gain <= 255:
+            import cv2
+
+            rows = pixels.reshape(len(pixels), -1)
+            stretched = cv2.addWeighted(rows, float(gain), rows, 0, float(offset), dtype=cv2.CV_8U)
+            return stretched.reshape(pixels.shape)
+        pixels = pixels * gain.astype(np.float32)
+        pixels += np.float32(offset)
+    return pixels if pixels.dtype == dtype else cast(pixels.astype(np.float32, copy=False), dtype)

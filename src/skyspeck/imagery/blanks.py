@@ -1,6 +1,7 @@
 """Telling ground that was not imaged from ground that only looks that way."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -33,14 +34,27 @@ def is_alpha(samples: Iterable[Array]) -> bool:
 
 def equals_nodata(pixels: Array, nodata: Sequence[float]) -> Array | None:
     """Where every band holds its nodata value, or None if that is nowhere."""
-    blank = np.ones(pixels.shape[:2], bool)
-    for band, value in enumerate(nodata):
+    height, width, bands = pixels.shape
+    if len(set(nodata)) == 1:
+        same = _equal(pixels, nodata[0]).reshape(-1)
+    else:
+        same = np.stack([_equal(pixels[..., band], value) for band, value in enumerate(nodata)], -1).ravel()
+    if not same.any():
+        return None
+    if same.all():
+        return np.ones((height, width), bool)
+    # Shifted along the flat array, since numpy is slow along a short last axis.
+    length = len(same) - bands + 1
+    blank = reduce(np.logical_and, (same[band : band + length] for band in range(bands)))[::bands].copy()
+    return blank.reshape(height, width) if blank.any() else None
+
+
+def _equal(values: Array, nodata: float) -> Array:
+    if values.dtype.kind == "f":
         # Files often round the lowest float32 when they state it.
-        far = pixels.dtype.kind == "f" and value < -1e38
-        blank &= pixels[..., band] < -1e38 if far else pixels[..., band] == value
-        if not blank.any():
-            return None
-    return blank
+        return values < -1e38 if nodata < -1e38 else values == nodata
+    # Against a float, every value would be widened to one first.
+    return values == (int(nodata) if float(nodata).is_integer() else nodata)
 
 
 def without_roofs(

@@ -15,6 +15,8 @@ Decode = Callable[[Region], Array]
 
 # The share of a window, at its right and at its bottom, that the following ones are expected to overlap.
 _OVERLAP = 1 / 3
+# Windows with fewer rows are samples or crops, which say nothing of what will be read next.
+_FEWEST_ROWS = 200
 
 
 @dataclass(slots=True)
@@ -72,15 +74,18 @@ class Blocks:
         top, bottom, done_y = _span(region.y, region.height, height, stored.height)
         blocks: deque[_Block] = deque()
         with self._lock:
-            drops = self._drops and self._made <= 1.125 * len(self._seen)
             for part in grid(Region(left, top, right - left, bottom - top), width, height):
                 if (block := self._held.pop(part, None)) is None:
                     block = _Block(part)
                     self._made += 1
                     self._seen.add(part.y * stored.width + part.x)
-                if not (drops and part.x + part.width <= done_x and part.y + part.height <= done_y):
-                    self._held[part] = block
+                self._held[part] = block
                 blocks.append(block)
+            self._drops &= self._made <= 1.125 * len(self._seen)
+            for part in list(self._held) if self._drops and region.height >= _FEWEST_ROWS else ():
+                bottom = part.y + part.height
+                if bottom <= region.y or (bottom <= done_y and part.x + part.width <= done_x):
+                    del self._held[part]
             while len(self._held) > self._room:
                 self._held.popitem(last=False)
         return blocks

@@ -49,6 +49,7 @@ class Handle:
 
     Attributes:
         label: The path or URL as messages give it.
+        name: The last part of that.
         path: The file, if it is a local one.
         own_file: Whether that file is ours to open as often as we like.
         parallel: Whether a thread that finds the dataset in use opens another, rather than wait.
@@ -65,6 +66,7 @@ class Handle:
         remote = is_url(self._location)
         self.label = str(plain_path(self._location)) if remote else self._location
         self.path = None if remote else Path(self._location)
+        self.name = plain_path(self._location).name if self.path is None else self.path.name
         self.own_file, self.parallel = not (remote or self._borrowed), False
         wanted = {} if self._borrowed else _REMOTE if remote else _LOCAL
         # Reading takes turns with inference, which has the other half of the cores.
@@ -89,7 +91,7 @@ class Handle:
                 yield dataset
             except _DAMAGE as error:
                 # A decoder that has failed may hand out its half-filled buffer the next time.
-                self.reopen()
+                self.close()
                 raise ImageError(
                     f"{self.label} can't be read: it is cut short or damaged, or a part is out of reach "
                     f"({self._cause(error)}). Copy or download it again."
@@ -100,6 +102,11 @@ class Handle:
                         self._idle.append(dataset)
                     elif not self._borrowed:
                         dataset.close()
+
+    def skip_georeference(self) -> None:
+        """Have datasets opened from now on leave out a TIFF's CRS, which is most of the time to open one."""
+        if self.own_file and not self.name.lower().endswith(".vrt"):
+            self.configure(GDAL_GEOREF_SOURCES="PAM")
 
     def open_file(self) -> IO[bytes]:
         """The local file's own bytes."""
@@ -125,23 +132,19 @@ class Handle:
         with self.lock:
             self._options = {key: value for key, value in (self._options | options).items() if value}
 
-    def reopen(self) -> None:
+    def close(self) -> None:
         """Make the next `use` open the file anew. A dataset that is in use is closed when that ends."""
         with self.lock:
             idle, self._idle, self._opened = self._idle, [], []
             for dataset in idle:
                 dataset.close()
 
-    def close(self) -> None:
-        self.reopen()
-        self._version = None
-
     def _open(self) -> Any:
         bound_block_cache(_SMALL_BLOCK_CACHE_BYTES)
         if self.path is not None:
             _check_file(self.path)
             self.require_unchanged()
-        drivers = ["VRT"] if plain_path(self._location).suffix.lower() == ".vrt" else DRIVERS
+        drivers = ["VRT"] if self.name.lower().endswith(".vrt") else DRIVERS
         # An absolute path can't be taken for a URL, or for one of GDAL's prefixes.
         location = f"/vsicurl/{self._location}" if self.path is None else str(self.path.absolute())
         try:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from skyspeck.core.geometry import Array
 
-_HARMLESS_WARNINGS = ("extraneous bytes", "Invalid SOS", "JFIF revision", "Adobe color transform")
+# The last is all that GDAL says of a warning that came with the header.
+_HARMLESS_WARNINGS = ("extraneous bytes", "Invalid SOS", "JFIF revision", "Adobe color", "IReadBlock failed")
 # Each scan of a progressive file is a pass over the whole image. This is GDAL's limit too.
 _MOST_SCANS = 100
 _SCAN, _END = b"\xff\xda", b"\xff\xd9"

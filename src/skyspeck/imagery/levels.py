@@ -41,25 +41,36 @@ def _valid_pixels(scene: Scene, region: Region, most: int) -> Array:
         window.pixels.reshape(-1, scene.info.bands) if window.valid is None else window.pixels[window.valid]
     )
     pixels = _thinned(pixels, max(most, 64))
-    filler = np.isin(pixels[:, 0], _FILLERS) & (pixels == pixels[:, :1]).all(axis=1)
-    return pixels[~filler & (np.abs(pixels.astype(np.float64)) < 1e30).all(axis=1)]
+    bands = np.ascontiguousarray(pixels.T)
+    unfit = np.isin(bands[0], _FILLERS, kind="sort") & (bands == bands[0]).all(axis=0)
+    if pixels.dtype.kind == "f":
+        unfit |= ~(np.abs(bands) < 1e30).all(axis=0)
+    return pixels[~unfit] if unfit.any() else pixels
 
 
 def _thinned(pixels: Array, most: int) -> Array:
-    return (
-        pixels if len(pixels) <= most else pixels[np.random.default_rng(0).integers(len(pixels), size=most)]
-    )
+    if len(pixels) <= most:
+        return pixels
+    return pixels.take(np.random.default_rng(0).integers(len(pixels), size=most), axis=0)
 
 
 def value_range(sample: Array) -> tuple[Array, Array]:
     """For each column, the 0.1th and 99.9th percentiles of the values that are not wildly out of line."""
     lows, highs = [], []
-    for column in sample.T.astype(np.float64):
-        bottom, top = np.percentile(column, [2, 98])
+    # One sort in the values' own type is quicker than finding each percentile among floats.
+    for column in np.sort(np.ascontiguousarray(sample.T), axis=1).astype(np.float64):
+        bottom, top = _percentiles(column, 2, 98)
         reach = 20 * max(top - bottom, abs(top)) or np.inf
-        low, high = np.percentile(column[(column >= bottom - reach) & (column <= top + reach)], [0.1, 99.9])
+        usual = column[column.searchsorted(bottom - reach) : column.searchsorted(top + reach, "right")]
+        low, high = _percentiles(usual, 0.1, 99.9)
         if low == high:
             low, high = column.min(), column.max()
         lows.append(low)
         highs.append(high if high > low else low + (abs(low) or 1.0))
     return np.array(lows), np.array(highs)
+
+
+def _percentiles(ordered: Array, *percents: float) -> Array:
+    below, part = np.divmod(np.multiply(percents, (len(ordered) - 1) / 100), 1)
+    low, high = (ordered.take(below.astype(int) + step, mode="clip") for step in (0, 1))
+    return low + part * (high - low)

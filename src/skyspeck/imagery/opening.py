@@ -13,13 +13,13 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery import metadata
 from skyspeck.imagery.blanks import alpha_probes, is_alpha
-from skyspeck.imagery.finding import plain_path
 from skyspeck.imagery.ground import ground_resolution, locate
 from skyspeck.imagery.handle import Handle
 from skyspeck.imagery.layout import MOST_BANDS, check_limits, checked_bands, plan_layout
 from skyspeck.imagery.notices import note_once
 from skyspeck.imagery.orientation import UprightScene
 from skyspeck.imagery.raster import RasterScene
+from skyspeck.imagery.resizing import take_bands
 from skyspeck.imagery.scene import ArrayScene, DerivedScene, Scene, Window, slices
 
 
@@ -56,7 +56,7 @@ def open_scene(
 
 
 def _open_raster(handle: Handle, name: str | None, bands: Sequence[int] | None, gsd: float | None) -> Scene:
-    file_name = plain_path(handle.label).name
+    file_name = handle.name
     with handle.use() as dataset:
         check_limits(dataset, handle.label)
         layout = plan_layout(dataset, bands, handle.label)
@@ -65,6 +65,7 @@ def _open_raster(handle: Handle, name: str | None, bands: Sequence[int] | None, 
         measured = ground_resolution(place, width, height) if place else None
         # A world file describes the pixels as they are stored.
         orientation = metadata.exif_orientation(tags) if dataset.transform.is_identity and not place else 1
+    handle.skip_georeference()
     if place and measured is None:
         note_once(handle.label, "lies off the Earth in its own CRS, so results are in pixels only.")
         place = None
@@ -127,7 +128,7 @@ class _View(DerivedScene):
 
     def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
         window = self.source.read(region, size)
-        return Window(window.pixels.take(self._picks, axis=2), window.valid) if self._picks else window
+        return Window(take_bands(window.pixels, self._picks), window.valid) if self._picks else window
 
     def with_alpha(self) -> Scene | None:
         whole = None if self._picks else self.source.with_alpha()

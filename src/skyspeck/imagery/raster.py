@@ -95,5 +95,7 @@ class RasterScene(Scene):
             stored = self._layout.palette.take(stored[..., 0], axis=0, mode="clip")
         if not self._layout.alpha:
             return stored, valid
-        shown = stored[..., -1] > 0
+        shown = np.ascontiguousarray(stored[..., -1]) > 0
+        if not shown.any():
+            return np.zeros((*shown.shape, self.info.bands), stored.dtype), shown
         return take_bands(stored, range(self.info.bands)), shown if valid is None else valid & shown

@@ -19,7 +19,6 @@ from skyspeck.imagery.resizing import take_bands
 from skyspeck.imagery.strips import Strips
 
 SEQUENTIAL = ("JPEG", "PNG", "WEBP")
-_SMALL_SCENE = 1 << 22
 _MOST_JPEG_BYTES = 320 << 20
 # Larger blocks are decoded one at a time, or memory would grow with the number of threads.
 _MOST_PARALLEL_BYTES = 8 << 20
@@ -51,6 +50,7 @@ class Reader:
             if not (self._handle.path and jpeg.may_ignore(error, self._handle.path)):
                 raise
         self._handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING=None)
+        self._handle.close()
         return self._interleaved(region, size)
 
     def close(self) -> None:
@@ -66,19 +66,16 @@ class Reader:
         if driver == "JPEG":
             # Where data is missing, libjpeg only warns and paints grey.
             handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE")
+            # It gives only its first warning, which may have been spent on the header.
+            handle.close()
             if handle.own_file and pixel_bytes == count and height * width * count <= _MOST_JPEG_BYTES:
                 return self._blocks(self._whole_jpeg, (width, height), drops=False), self._whole_jpeg
         if driver in SEQUENTIAL:
             return self._strips(rows, sequential=True), gdal
         path = handle.path if handle.own_file and driver == "GTiff" else None
-        if (
-            path
-            and not dataset.compression
-            and height * width > _SMALL_SCENE
-            and tiff.is_whole(dataset, path)
-        ):
+        if path and not dataset.compression and tiff.is_whole(dataset, path):
             handle.configure(GTIFF_DIRECT_IO="YES")
-            handle.reopen()
+            handle.close()
             handle.parallel = not (masked and columns == width)
             return self._direct, self._direct
         if driver == "GTiff" and columns == width:

@@ -31,6 +31,17 @@ def take_bands(pixels: Array, picks: Sequence[int]) -> Array:
     return result
 
 
+def fill_blanks(pixels: Array, valid: Array, value: Array) -> None:
+    """Give a value, one for each band, to those of some contiguous pixels that are not valid."""
+    value = np.ascontiguousarray(value, pixels.dtype)
+    if not valid.any():
+        pixels[:] = np.tile(value, (pixels.shape[1], 1))
+    else:
+        # As one item each, since numpy is slow along a short last axis.
+        whole = f"V{value.nbytes}"
+        np.copyto(pixels.view(whole)[..., 0], value.view(whole), where=~valid)
+
+
 def filterable(pixels: Array) -> Array:
     """The pixels in a type that OpenCV can filter."""
     return pixels if pixels.dtype.name in _OPENCV_TYPES else pixels.astype(np.float64)

@@ -59,7 +59,7 @@ class Scene:
         return None
 
     def close(self) -> None:
-        """Release the file, if there is one."""
+        """Release the file, if there is one. A later `read` opens it again, more quickly than at first."""
 
     def __enter__(self) -> Self:
         return self
