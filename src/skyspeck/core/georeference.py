@@ -1,5 +1,6 @@
 """Where a scene's pixels lie on the Earth."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,6 +10,11 @@ import numpy as np
 from skyspeck.core import geometry
 from skyspeck.core.errors import LabelError
 from skyspeck.core.geometry import Array
+
+_EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3
+_UTM = re.compile(
+    r'PROJCS\["[^"]*UTM[ _]zone.*"Transverse_Mercator".*"scale_factor",0\.9996\].*UNIT\["metre",1'
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,40 @@ class Georeference:
     def to_lonlat(self, points: Array) -> Array:
         """Pixel coordinates of shape (..., 2) as WGS 84 longitude and latitude."""
         return reproject(self.to_map(points), self.crs, "EPSG:4326")
+
+
+# A run asks several times of each scene, and each answer builds a new transformation in PROJ.
+@lru_cache(maxsize=4096)
+def pixel_steps(place: Georeference, width: int, height: int) -> Array:
+    """Rows of metres east and north, for one step along x and one along y at the scene's centre.
+
+    They are NaN if that is off the Earth. Callers share the array, and must not change it.
+    """
+    matrix = np.reshape(place.transform, (2, 3))
+    # Within a zone, UTM's metres are true to a thousandth.
+    if _UTM.match(place.crs) and abs(matrix[0, 2] - 500_000) < 400_000:
+        return matrix[:, :2].T
+    pixels = np.array([[0, 0], [1, 0], [0, 1]]) + np.array([width, height]) / 2
+    lonlat = reproject_by_gdal(place.to_map(pixels), place.crs, "EPSG:4326")
+    if not (np.isfinite(lonlat).all() and abs(lonlat[0, 1]) <= 90):
+        return np.full((2, 2), np.nan)
+    lon, lat = np.radians(lonlat).T
+    normal = _EQUATOR_RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
+    across, up = normal * np.cos(lat), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(lat)
+    points = np.column_stack([across * np.cos(lon - lon[0]), across * np.sin(lon - lon[0]), up])
+    east_north = np.array([[0, 1, 0], [-np.sin(lat[0]), 0, np.cos(lat[0])]])
+    return (points[1:] - points[0]) @ east_north.T
+
+
+def reproject_by_gdal(points: Array, source: str, target: str) -> Array:
+    """Points of shape (N, 2) through GDAL's own PROJ, which spares the import of pyproj. NaN on failure."""
+    from rasterio._err import CPLE_BaseError
+    from rasterio.warp import transform
+
+    try:
+        return np.column_stack(transform(source, target, points[:, 0], points[:, 1]))
+    except CPLE_BaseError:
+        return np.full(points.shape, np.nan)
 
 
 def reproject(points: Array, source: str, target: str) -> Array:

@@ -9,13 +9,12 @@ import shapely
 from skyspeck.core import geometry
 from skyspeck.core.errors import OutputError
 from skyspeck.core.geometry import Array
-from skyspeck.core.georeference import reproject
+from skyspeck.core.georeference import pixel_steps, reproject
 from skyspeck.core.objects import Objects
 from skyspeck.core.scene_info import SceneInfo
 from skyspeck.formats.results import Results
 
 LONLAT = "EPSG:4326"
-_GEOCENTRIC = "EPSG:4978"
 
 
 @dataclass(frozen=True)
@@ -142,25 +141,11 @@ def _closed_anticlockwise(corners: Array) -> Array:
 
 def _sides_in_metres(scene: SceneInfo, boxes: Array) -> Array:
     """(N, 2) true lengths of each box's sides, whatever the CRS's unit and the pixels' shape."""
-    steps = _pixel_steps(scene)
+    steps, place = np.eye(2) * (scene.gsd or np.nan), scene.georeference
+    if place and np.isfinite(measured := pixel_steps(place, scene.width, scene.height)).all():
+        # A resolution stated with --gsd overrules the georeference's.
+        steps = measured * (scene.gsd / np.sqrt(abs(np.linalg.det(measured))) if scene.gsd else 1)
     cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
     along = np.linalg.norm(np.column_stack([cos, sin]) @ steps, axis=1)
     across = np.linalg.norm(np.column_stack([-sin, cos]) @ steps, axis=1)
     return (boxes[:, 2:4] * np.column_stack([along, across])).round(3)
-
-
-def _pixel_steps(scene: SceneInfo) -> Array:
-    """The vectors, in metres, of one pixel's step to the right and of one down, at the scene's centre."""
-    square = np.eye(2) * (scene.gsd or np.nan)
-    place = scene.georeference
-    if place is None or place.crs.startswith(("LOCAL_CS", "ENGCRS")):
-        return square
-    # rasterio is loaded wherever a georeference was read; pyproj would add to the start-up of `detect`.
-    from rasterio.warp import transform
-
-    x, y = place.to_map(np.array([[0, 0], [1, 0], [0, 1]]) + np.array([scene.width, scene.height]) / 2).T
-    points = np.transpose(transform(place.crs, _GEOCENTRIC, x, y, np.zeros(3)))
-    steps = points[1:] - points[0]
-    measured = np.sqrt(np.linalg.norm(np.cross(*steps)))
-    # A resolution stated with --gsd overrules the georeference's.
-    return steps * (scene.gsd / measured) if scene.gsd else steps

@@ -1,6 +1,5 @@
 """Where a raster lies, and the true size of its pixels."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +7,12 @@ from typing import Any
 import numpy as np
 
 from skyspeck.core.errors import ImageError
-from skyspeck.core.geometry import Array, apply_affine
-from skyspeck.core.georeference import Georeference
+from skyspeck.core.geometry import Array
+from skyspeck.core.georeference import Georeference, pixel_steps, reproject_by_gdal
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery.notices import note_once
 
 MOST_FIT_ERROR = 2.0  # pixels
-_EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3
-_UTM = re.compile(
-    r'PROJCS\["[^"]*UTM[ _]zone.*"Transverse_Mercator".*"scale_factor",0\.9996\].*UNIT\["metre",1'
-)
 
 
 def locate(dataset: Any, path: Path | None, name: str) -> Georeference | None:
@@ -75,9 +70,9 @@ def _fitted(pixels: Array, places: Array, crs: str, name: str, source: str) -> G
 
     if np.isfinite(places).all() and CRS.from_user_input(crs).is_geographic:
         # A camera's view is far closer to affine in metres than in degrees.
-        lon, lat = _reproject(places[:1], crs, "EPSG:4326")[0]
+        lon, lat = reproject_by_gdal(places[:1], crs, "EPSG:4326")[0]
         zone = CRS.from_epsg((32601 if lat >= 0 else 32701) + int((lon + 180) % 360 // 6)).to_wkt()
-        places, crs = _reproject(places, crs, zone), zone
+        places, crs = reproject_by_gdal(places, crs, zone), zone
     if np.isfinite(places).all():
         solution, _, rank, _ = np.linalg.lstsq(np.column_stack([pixels, np.ones(len(pixels))]), places)
         if rank == 3 and np.linalg.matrix_rank(solution[:2]) == 2:
@@ -91,38 +86,9 @@ def _fitted(pixels: Array, places: Array, crs: str, name: str, source: str) -> G
     return None
 
 
-def _reproject(points: Array, source: str, target: str) -> Array:
-    """Points of shape (N, 2) through GDAL's own PROJ, which spares the import of pyproj. NaN on failure."""
-    from rasterio._err import CPLE_BaseError
-    from rasterio.warp import transform
-
-    try:
-        return np.column_stack(transform(source, target, points[:, 0], points[:, 1]))
-    except CPLE_BaseError:
-        return np.full(points.shape, np.nan)
-
-
-def _ground_steps(place: Georeference, width: int, height: int) -> Array:
-    """Rows of metres east and north, for one step along x and one along y at the scene's centre."""
-    matrix = np.reshape(place.transform, (2, 3))
-    # Within a zone, UTM's metres are true to a thousandth.
-    if _UTM.match(place.crs) and abs(matrix[0, 2] - 500_000) < 400_000:
-        return matrix[:, :2].T
-    pixels = np.array([[0, 0], [1, 0], [0, 1]]) + np.array([width, height]) / 2
-    lonlat = _reproject(apply_affine(matrix, pixels), place.crs, "EPSG:4326")
-    if not (np.isfinite(lonlat).all() and abs(lonlat[0, 1]) <= 90):
-        return np.full((2, 2), np.nan)
-    lon, lat = np.radians(lonlat).T
-    normal = _EQUATOR_RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
-    across, up = normal * np.cos(lat), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(lat)
-    points = np.column_stack([across * np.cos(lon - lon[0]), across * np.sin(lon - lon[0]), up])
-    east_north = np.array([[0, 1, 0], [-np.sin(lat[0]), 0, np.cos(lat[0])]])
-    return (points[1:] - points[0]) @ east_north.T
-
-
 def ground_resolution(place: Georeference, width: int, height: int) -> float | None:
     """The side in metres of a square with one pixel's area, or None if the scene is off the Earth."""
-    (a, b), (c, d) = _ground_steps(place, width, height)
+    (a, b), (c, d) = pixel_steps(place, width, height)
     area = abs(a * d - b * c)
     return float(f"{np.sqrt(area):.9g}") if area > 0 else None
 
@@ -131,7 +97,7 @@ def pixel_aspect(info: SceneInfo) -> float:
     """A pixel's width on the ground over its height: about 0.5 for a scene in degrees at 60° north."""
     if info.georeference is None:
         return 1.0
-    across, down = np.hypot(*_ground_steps(info.georeference, info.width, info.height).T)
+    across, down = np.hypot(*pixel_steps(info.georeference, info.width, info.height).T)
     return float(across / down) if across > 0 and down > 0 else 1.0
 
 
