@@ -11,6 +11,7 @@ from skyspeck.core.card import FEW_OBJECTS
 from skyspeck.core.geometry import Array
 from skyspeck.core.notes import counted
 from skyspeck.core.objects import Kind, Objects
+from skyspeck.core.tables import Table
 from skyspeck.datasets.dataset import Dataset
 from skyspeck.datasets.splitting import find_leaks
 
@@ -96,7 +97,7 @@ class Summary:
             f"{self.source}: {counted(self.images, 'image')}, {counted(self.objects, 'object')} as {shape}"
         ]
         lines += ["", *(f"{label:<12}{text}" for label, text in self._facts() if text)]
-        lines += ["", *self._class_table()]
+        lines += ["", str(self._class_table())]
         leaks = list(self.leaks or ())
         if len(leaks) > _LEAKS_SHOWN:
             leaks[_LEAKS_SHOWN:] = [f"And {len(leaks) - _LEAKS_SHOWN:,} more, which --json lists."]
@@ -125,18 +126,15 @@ class Summary:
             ("Split", "; ".join([*sides, "no leak found"] if self.leaks == () else sides)),
         ]
 
-    def _class_table(self) -> list[str]:
+    def _class_table(self) -> Table:
         rows = [("Class", "Objects", "Images", "Length, px", "Length, m")]
         rows += [
             (c.name, f"{c.objects:,}", f"{c.images:,}", _typical(c.pixels), _typical(c.metres))
             for c in self.by_class
         ]
-        columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-        widths = [max(map(len, column)) for column in columns]
-        return [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-            for row in zip(*columns, strict=True)
-        ]
+        columns = [column for n, column in enumerate(zip(*rows, strict=True)) if not n or any(column[1:])]
+        heading, *filled = zip(*columns, strict=True)
+        return Table(heading, filled)
 
 
 def summarise(dataset: Dataset) -> Summary:

@@ -1,30 +1,15 @@
 """An evaluation as people read it. The terminal and the pages show the same tables."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from skyspeck.core.card import FEW_OBJECTS
+from skyspeck.core.tables import Table
 from skyspeck.evaluation.scoring import SIZE_BANDS, Accuracy, Scores
 
 if TYPE_CHECKING:
     from skyspeck.evaluation.results import Coarser, Evaluation, Result
 
 _RARE_CLASSES_NAMED = 6
-
-
-class Table(NamedTuple):
-    """Text cells. The first column names the row, and the others hold figures."""
-
-    heading: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-    def __str__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(self.heading, *self.rows, strict=True)]
-        lines = (
-            [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
-            for row in (self.heading, *self.rows)
-        )
-        return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
 def percent(fraction: float | None) -> str:
