@@ -62,16 +62,12 @@ def _dated(infos: Sequence[SceneInfo], scenes: list[int]) -> Iterator[tuple[int,
 
 def _undated(infos: Sequence[SceneInfo], scenes: list[int]) -> Iterator[tuple[int, Hashable]]:
     """Overlapping scenes are one acquisition only where they look like the tiles of one mosaic."""
-    pairs = footprints.overlapping_pairs([infos[i] for i in scenes])
-    later: dict[int, list[int]] = {i: [] for i in scenes}
-    for a, b in pairs:
-        later[scenes[a]].append(scenes[b])
-    for group in footprints.connected(len(scenes), pairs):
+    for group in footprints.connected(len(scenes), neighbours.map_links([infos[i] for i in scenes])):
         members = [scenes[k] for k in group]
         folders = neighbours.bucketed(((_folder(infos[i]), infos[i].date), i) for i in members)
         for folder in folders:
-            inside = set(folder)
-            mosaic = all(_are_tiles(infos[i], infos[j]) for i in folder for j in later[i] if j in inside)
+            own = [infos[i] for i in folder]
+            mosaic = all(_are_tiles(own[link.first], own[link.second]) for link in neighbours.map_links(own))
             for i in folder:
                 apart = _folder(infos[i]) if len(folders) > 1 else None
                 yield i, ("undated", infos[i].date, apart) if mosaic else i

@@ -4,10 +4,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 from skyspeck.core.errors import LabelError
 from skyspeck.core.machine import cores
 from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.atlas import Atlas
 from skyspeck.datasets.findings import some
 from skyspeck.datasets.layout import IMAGE_FOLDER, LABEL_FOLDER
 from skyspeck.datasets.sides import absolute, shared_start, side_in
@@ -30,13 +32,20 @@ class Catalogue:
         self._infos: dict[int, SceneInfo] = {}
         self._parts = [_parts(str(plain_path(image.location))) for image in images]
         self._by_name = {image.name: number for number, image in enumerate(images)}
-        self._by_stem: dict[str, list[int]] = defaultdict(list)
-        for number, parts in enumerate(self._parts):
-            self._by_stem[_stem(parts[-1])].append(number)
         folders = {folder for image in images for folder in _parts(image.name)[:-1]}
         self._folders = {
             name for name in folders if not (IMAGE_FOLDER.search(name) or LABEL_FOLDER.search(name))
         }
+        # A survey's thousand folders may each hold an ortho.tif, so a stem is looked up with its folders.
+        self._by_stem: dict[str, list[int]] = defaultdict(list)
+        self._in_folder: dict[tuple[str, Parts], list[int]] = defaultdict(list)
+        self._below: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for number, parts in enumerate(self._parts):
+            stem = _stem(parts[-1])
+            self._by_stem[stem].append(number)
+            self._in_folder[stem, parts[:-1]].append(number)
+            for folder in self._folders.intersection(parts[:-1]):
+                self._below[stem, folder].append(number)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -51,23 +60,30 @@ class Catalogue:
                 self._infos.update(zip(new, pool.map(self._describe, new.values()), strict=True))
         return [self._infos[number] for number in numbers]
 
+    @cached_property
+    def atlas(self) -> Atlas:
+        """Where all the images lie, for which every header is read."""
+        return Atlas(self.infos(range(len(self))))
+
     def has_stem(self, ref: ImageRef) -> bool:
         return any(_stem(name) in self._by_stem for name in _parts(ref.name)[-1:])
 
     def find(self, ref: ImageRef, side: str | None = None) -> int | None:
         """The image whose path is most like the name. Paths go stale, so the stem alone will do."""
         name = _parts(ref.name)
-        candidates = self._by_stem.get(_stem(name[-1]), []) if name else []
-        if not candidates:
+        if not name or (stem := _stem(name[-1])) not in self._by_stem:
             return None
         beside, folder = _parts(str(absolute(ref.folder / "/".join(name)))), _parts(str(ref.folder))
-        likeness = {number: self._likeness(number, name, beside, folder) for number in candidates}
-        if self._by_name.get(ref.name) in likeness and not any(score[0] for score in likeness.values()):
-            return self._by_name[ref.name]
-        best = max(likeness.values())
-        chosen = [number for number, score in likeness.items() if score == best]
-        if not best[0] and not best[1]:
-            return None
+        neighbours = self._in_folder.get((stem, beside[:-1]), [])
+        chosen = [number for number in neighbours if name[-1] in (self._parts[number][-1], stem)]
+        if not chosen:
+            if (number := self._by_name.get(ref.name)) is not None and _stem(self._parts[number][-1]) == stem:
+                return number
+            chosen = self._under_all(stem, self._folders.intersection((*folder, *name[:-1])))
+        if len(chosen) > 1:
+            likeness = {number: self._likeness(number, name, folder) for number in chosen}
+            best = max(likeness.values())
+            chosen = [number for number, score in likeness.items() if score == best]
         if len(chosen) > 1 and side:  # as instances_val2017.json is of val2017/
             chosen = [number for number in chosen if side_in(self._parts[number][:-1]) == side] or chosen
         if len(chosen) > 1:
@@ -76,18 +92,21 @@ class Catalogue:
                 f"{some([self.images[number].name for number in chosen])}.\n"
                 "Name each image by its relative path, or keep its labels in a folder named like its own."
             )
-        return chosen[0]
+        return next(iter(chosen), None)
 
-    def _likeness(self, number: int, name: Parts, beside: Parts, folder: Parts) -> tuple[int, ...]:
-        """Whether the name leads to the image, whether it names no other image's folder, and so on."""
+    def _under_all(self, stem: str, folders: set[str]) -> list[int]:
+        """The images of a stem that have all these folders in their paths."""
+        fewest = min((self._below.get((stem, name), []) for name in folders), key=len, default=None)
+        candidates = self._by_stem[stem] if fewest is None else fewest
+        return [number for number in candidates if folders.issubset(self._parts[number][:-1])]
+
+    def _likeness(self, number: int, name: Parts, folder: Parts) -> tuple[int, ...]:
+        """How many of the name's last folders are the image's, how many of all its folders are, and so on."""
         parts = self._parts[number]
         shared = shared_start(parts[:-1], folder)
-        named, own = {*folder[shared:], *name[:-1]}, set(parts[:-1])
-        ending = shared_start(parts[-2::-1], name[-2::-1])
+        named = {*folder[shared:], *name[:-1]}
         return (
-            parts[:-1] == beside[:-1] and name[-1] in (parts[-1], _stem(parts[-1])),
-            not (named & self._folders) - own,
-            ending,
+            shared_start(parts[-2::-1], name[-2::-1]),
             shared + len(named & set(parts[shared:-1])),
             parts[-1] == name[-1],
             not any(map(nwpu.NEGATIVES.fullmatch, parts[-2:-1])),

@@ -67,7 +67,6 @@ def _day(text: str | None) -> str:
 def _days(labels: Labels, scenes: Scenes, rows: Array, numbers: Array) -> tuple[Array, Array]:
     """The day of the label, and that of the image, in each pair."""
     codes, texts = encode(labels.dates.tolist())
-    of_images = np.array(
-        [_day(scenes[n].date) if n in scenes else "" for n in range(max(scenes, default=0) + 1)]
-    )
-    return np.array([*map(_day, texts), ""])[codes][rows], of_images[numbers]
+    images, image_of = np.unique(numbers, return_inverse=True)
+    of_images = np.array([*(_day(scenes[number].date) for number in images.tolist()), ""])
+    return np.array([*map(_day, texts), ""])[codes][rows], of_images[image_of]

@@ -34,8 +34,7 @@ class Findings:
     remarks: list[str] = field(default_factory=list)
 
     def remark(self, sentence: str) -> None:
-        if sentence not in self.remarks:
-            self.remarks.append(sentence)
+        self.remarks.append(sentence)
 
     def summary(self) -> dict[str, Any]:
         return vars(self) | {"mended": dict(+self.mended), "dropped": dict(+self.dropped)}
@@ -55,7 +54,7 @@ class Findings:
         ):
             if names:
                 lines.append(sentence.format(counted(len(names), noun), some(names)))
-        return lines + self.remarks
+        return lines + list(dict.fromkeys(self.remarks))
 
 
 def some(names: list[str], most: int = 3) -> str:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -54,12 +53,14 @@ class Gathered:
     Attributes:
         covered: Each image that is labelled or declared empty, with what its labels say of it.
         owners: The set that each image's labels come from.
+        parts_on: For each image, the indices of the parts that cover it.
         by_place: Whether some labels found their images by place alone.
     """
 
     parts: list[Labels] = field(default_factory=list)
     covered: dict[int, ImageRef | None] = field(default_factory=dict)
     owners: dict[int, Source] = field(default_factory=dict)
+    parts_on: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     by_place: bool = False
 
 
@@ -83,11 +84,10 @@ def sources_in(
 
 def read_whole(layout: Layout, sources: Sequence[Source]) -> None:
     """Read the sets that `sources_in` left for later."""
-    names = cache(layout.class_names)
     for source in sources:
         if not source.parts:
             with_ids = source.format in ("yolo", "nwpu")
-            listed = names(source.paths[0].parent) if with_ids else None
+            listed = layout.class_names(source.paths[0].parent) if with_ids else None
             source.parts = [reading.read_files(source.paths, source.format, listed)]
 
 
@@ -142,14 +142,16 @@ def _add(
         return
     labels = labels[~np.isin(labels.image_of, list(taken))] if taken else labels
     if both := list(shared - taken):
-        labels = _without_copies(labels, [part[np.isin(part.image_of, both)] for part in gathered.parts])
+        earlier = [gathered.parts[index] for index in {i for n in both for i in gathered.parts_on[n]}]
+        labels = _without_copies(labels, [part[np.isin(part.image_of, both)] for part in earlier])
     for number in covered.keys() - shared:
         gathered.owners[number], gathered.covered[number] = source, covered[number]
+    for number in covered.keys() - taken:
+        gathered.parts_on[number].append(len(gathered.parts))
     gathered.parts.append(labels)
     findings.formats += [source.format] * (source.format not in findings.formats)
     findings.dropped.update(labels.dropped)
-    for remark in labels.remarks:
-        findings.remark(remark)
+    findings.remarks += labels.remarks
 
 
 def _untaken(source: Source, catalogue: Catalogue, gathered: Gathered, findings: Findings) -> Source:

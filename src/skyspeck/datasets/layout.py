@@ -51,6 +51,7 @@ class Layout:
     lists: SideLists = field(default_factory=SideLists)
     settings: Path | None = None
     cowc: bool = False
+    _names: dict[Path, dict[int, str] | None] = field(default_factory=dict, repr=False)
 
     def side_of(self, path: Path, by_name: bool = False) -> str | None:
         """The side that a file's folders under the root, or its own name too, put it on."""
@@ -80,13 +81,12 @@ class Layout:
 
     def class_names(self, folder: Path) -> dict[int, str] | None:
         """The names for the class ids of the label files in a folder, from the nearest list of them."""
-        if self.settings:
-            return yolo.read_names(self.settings)
-        for place in _upward(folder, self.root):
-            files = {path.name.lower(): path for path in sorted(place.iterdir()) if path.is_file()}
-            listed = [files[name] for name in yolo.NAME_FILES if name in files]
-            if found := _settings_among(list(files.values())) or next(iter(listed), None):
-                return yolo.read_names(found)
+        for place in [self.settings] if self.settings else _upward(folder, self.root):
+            if place not in self._names:
+                listing = self.settings or _names_file(place)
+                self._names[place] = yolo.read_names(listing) if listing else None
+            if self._names[place] is not None:
+                return self._names[place]
         return cowc.CLASSES if self.cowc else None
 
 
@@ -189,6 +189,12 @@ def _upward(folder: Path, root: Path) -> list[Path]:
             break
         places.append(place.parent)
     return places
+
+
+def _names_file(folder: Path) -> Path | None:
+    files = {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file()}
+    listed = [files[name] for name in yolo.NAME_FILES if name in files]
+    return _settings_among(list(files.values())) or next(iter(listed), None)
 
 
 def _settings_among(files: list[Path]) -> Path | None:

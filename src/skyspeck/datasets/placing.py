@@ -1,6 +1,7 @@
 """Bringing labels from fractions or map coordinates into the pixels of their images."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -9,6 +10,8 @@ import numpy as np
 from skyspeck.core.errors import LabelError
 from skyspeck.core.geometry import Array
 from skyspeck.core.georeference import reproject
+from skyspeck.core.scene_info import SceneInfo
+from skyspeck.datasets.atlas import REACH, affine_of, unmapped
 from skyspeck.datasets.catalogue import Catalogue
 from skyspeck.datasets.dating import Scenes, check_dates, of_same_date
 from skyspeck.formats.features import LONLAT
@@ -27,7 +30,8 @@ def placed(labels: Labels, catalogue: Catalogue, roaming: bool = True) -> Labels
     if labels.space == "pixels" or not len(labels):
         return labels
     if labels.space == "fractions":
-        return _from_fractions(labels, _scenes(labels, catalogue))
+        sides = _sides(labels, catalogue)
+        return labels.moved(lambda points, rows: points * sides[rows])
     readings = _readings(labels)
     for reading in readings:
         if len(result := _on_images(labels, catalogue, reading, roaming)):
@@ -57,23 +61,20 @@ def parsed_crs(labels: Labels) -> Any:
         ) from error
 
 
-def _scenes(labels: Labels, catalogue: Catalogue) -> Scenes:
-    """The images that these labels could lie on."""
-    numbers = range(len(catalogue)) if (labels.image_of < 0).any() else np.unique(labels.image_of).tolist()
+def _scenes(image_of: Array, catalogue: Catalogue) -> Scenes:
+    """The images that labels could lie on: all of them, if any label has none."""
+    numbers = range(len(catalogue)) if (image_of < 0).any() else np.unique(image_of).tolist()
     return dict(zip(numbers, catalogue.infos(numbers), strict=True))
 
 
-def _from_fractions(labels: Labels, scenes: Scenes) -> Labels:
-    sides = _table({number: (info.width, info.height) for number, info in scenes.items()})[labels.image_of]
-    return labels.moved(lambda points, rows: points * sides[rows])
+def _of_images(labels: Labels, catalogue: Catalogue, fact: Callable[[SceneInfo], object]) -> Array:
+    """For each label, a fact about its image."""
+    numbers, places = np.unique(labels.image_of, return_inverse=True)
+    return np.array([fact(info) for info in catalogue.infos(numbers.tolist())])[places]
 
 
-def _table(values: dict[int, object]) -> Array:
-    """An array to index by image number."""
-    known = np.array(list(values.values()), np.float64)
-    table = np.full((max(values) + 1, *known.shape[1:]), np.nan)
-    table[list(values)] = known
-    return table
+def _sides(labels: Labels, catalogue: Catalogue) -> Array:
+    return _of_images(labels, catalogue, lambda info: (info.width, info.height))
 
 
 def _readings(labels: Labels) -> list[str]:
@@ -96,8 +97,8 @@ def _on_images(labels: Labels, catalogue: Catalogue, reading: str, roaming: bool
     if reading == _PIXELS:
         return _as_pixels(labels, catalogue)
     named = labels[labels.image_of >= 0]
-    on_own = _to_pixels(named, _scenes(named, catalogue), reading)
-    home = _touching(on_own, _scenes(named, catalogue))
+    on_own = _to_pixels(named, catalogue, reading)
+    home = _touching(on_own, catalogue)
     loose = joined([labels[labels.image_of < 0], named[~home]]) if roaming else labels[labels.image_of < 0]
     if not home.any() and not (labels.image_of < 0).any() and len(catalogue) > 1 and not labels.crs:
         return labels[:0]  # no reading that is only a guess is worth opening every image for
@@ -115,93 +116,72 @@ def _as_pixels(labels: Labels, catalogue: Catalogue) -> Labels:
         labels = replace(labels, image_of=0)
     if np.median(labels.corners[..., 1]) < 0:  # QGIS draws a plain image below the x axis
         labels = labels.moved(lambda points, _: points * [1, -1])
-    return labels if _touching(labels, _scenes(labels, catalogue)).any() else labels[:0]
+    return labels if _touching(labels, catalogue).any() else labels[:0]
 
 
 def _by_place(labels: Labels, catalogue: Catalogue, reading: str) -> tuple[Labels, int]:
     """Each label on the images under its centre, or else on one that it reaches; and how many are on none."""
     if not len(labels):
         return labels, 0
-    scenes = _scenes(labels, catalogue)
-    rows, numbers = of_same_date(labels, scenes, *_search(labels, scenes, reading, 0))
-    check_dates(labels, scenes, rows, numbers)
-    inside = _to_pixels(replace(labels[rows], image_of=numbers), scenes, reading)
+    rows, numbers = _search(labels, catalogue, reading, 0)
+    check_dates(labels, _scenes(numbers, catalogue), rows, numbers)
+    inside = _to_pixels(replace(labels[rows], image_of=numbers), catalogue, reading)
     rest = labels[np.bincount(rows, minlength=len(labels)) == 0]
-    rows, numbers = of_same_date(rest, scenes, *_search(rest, scenes, reading, 0.5))
-    near = _to_pixels(replace(rest[rows], image_of=numbers), scenes, reading)
-    touching = _touching(near, scenes)
+    if not len(rest):
+        return inside, 0
+    rows, numbers = _search(rest, catalogue, reading, REACH)
+    near = _to_pixels(replace(rest[rows], image_of=numbers), catalogue, reading)
+    touching = _touching(near, catalogue)
     firsts = np.unique(rows[touching], return_index=True)[1]
     return joined([inside, near[touching][firsts]]), len(rest) - len(firsts)
-
-
-def _by_crs(scenes: Scenes) -> dict[str, list[int]]:
-    groups = defaultdict(list)
-    for number, info in scenes.items():
-        if info.georeference:
-            groups[info.georeference.crs].append(number)
-    return groups
 
 
 def _carried(points: Array, reading: str, crs: str) -> Array:
     return points if reading in (_OWN_CRS, crs) or not points.size else reproject(points, reading, crs)
 
 
-def _search(labels: Labels, scenes: Scenes, reading: str, margin: float) -> tuple[Array, Array]:
+def _under(labels: Labels, catalogue: Catalogue, reading: str, margin: float) -> tuple[Array, Array]:
     """Pairs of a label and an image that holds its centre, within a margin that is a share of its sides."""
-    rows, numbers = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     centres = (labels.corners.min(axis=1) + labels.corners.max(axis=1)) / 2
-    for crs, members in _by_crs(scenes).items():
-        points = _carried(centres, reading, crs)
-        order = np.argsort(points[:, 0])
-        x = points[order, 0]
-        for number in members:
-            info = scenes[number]
-            assert info.georeference
-            low, high = np.outer([-margin, 1 + margin], [info.width, info.height])
-            span = info.georeference.to_map(np.array([low, high, [low[0], high[1]], [high[0], low[1]]]))[:, 0]
-            near = np.sort(order[np.searchsorted(x, span.min()) : np.searchsorted(x, span.max(), "right")])
-            pixels = info.georeference.to_pixels(points[near])
-            rows.append(near[((pixels >= low) & (pixels < high)).all(axis=1)])
-            numbers.append(np.full(len(rows[-1]), number))
-    return np.concatenate(rows), np.concatenate(numbers)
+    return catalogue.atlas.under(lambda crs: _carried(centres, reading, crs), margin)
 
 
-def _to_pixels(labels: Labels, scenes: Scenes, reading: str) -> Labels:
+def _search(labels: Labels, catalogue: Catalogue, reading: str, margin: float) -> tuple[Array, Array]:
+    """As `_under`, but only the images of each label's own date."""
+    rows, numbers = _under(labels, catalogue, reading, margin)
+    return of_same_date(labels, _scenes(numbers, catalogue), rows, numbers)
+
+
+def _to_pixels(labels: Labels, catalogue: Catalogue, reading: str) -> Labels:
     """Each label through its own image's georeference. On an image with none, its corners become NaN."""
-    groups = _by_crs(scenes)
-    if not len(labels) or not groups:
+    groups = defaultdict(list)
+    for number, info in _scenes(labels.image_of, catalogue).items():
+        if info.georeference:
+            groups[info.georeference.crs].append(number)
+    if not groups:
         return replace(labels, corners=np.full_like(labels.corners, np.nan))
-    unknown = (np.nan, np.nan, np.nan) * 2
-    affine = _table(
-        {n: info.georeference.transform if info.georeference else unknown for n, info in scenes.items()}
-    )
-    a, b, c, d, e, f = affine.T
+    affines = _of_images(labels, catalogue, affine_of)
 
     def move(points: Array, rows: Array) -> Array:
-        numbers, mapped = labels.image_of[rows], points.copy()
+        mapped = points.copy()
         for crs, members in groups.items():
-            own = np.isin(numbers, members).ravel()
+            own = np.isin(labels.image_of[rows], members).ravel()
             mapped[own] = _carried(points[own], reading, crs)
-        with np.errstate(invalid="ignore"):
-            x, y, scale = mapped[..., 0] - c[numbers], mapped[..., 1] - f[numbers], (a * e - b * d)[numbers]
-            return (
-                np.stack([e[numbers] * x - b[numbers] * y, a[numbers] * y - d[numbers] * x], -1)
-                / scale[..., None]
-            )
+        return unmapped(mapped, affines[rows])
 
     return labels.moved(move)
 
 
-def _touching(labels: Labels, scenes: Scenes) -> Array:
+def _touching(labels: Labels, catalogue: Catalogue) -> Array:
     if not len(labels):
         return np.zeros(0, bool)
-    sides = _table({number: (info.width, info.height) for number, info in scenes.items()})[labels.image_of]
+    sides = _sides(labels, catalogue)
     return ((labels.corners.max(axis=1) >= -1e-3) & (labels.corners.min(axis=1) <= sides + 1e-3)).all(axis=1)
 
 
 def _refuse(labels: Labels, catalogue: Catalogue, readings: list[str]) -> NoReturn:
     """Say why no label lies on any image."""
-    source, scenes = labels.source, _scenes(labels, catalogue)
+    source, scenes = labels.source, _scenes(labels.image_of, catalogue)
     mapped = [info for info in scenes.values() if info.georeference]
     info, said = (mapped or list(scenes.values()))[0], parsed_crs(labels).name if labels.crs else None
     span = _span(labels.corners)
@@ -228,7 +208,7 @@ def _refuse(labels: Labels, catalogue: Catalogue, readings: list[str]) -> NoRetu
         else info.georeference.to_map(np.array([[0, 0], size]))
     )
     swapped = replace(labels, corners=labels.corners[..., ::-1])
-    if len(_search(swapped, scenes, labels.crs or LONLAT, 0)[0]):
+    if np.isin(_under(swapped, catalogue, labels.crs or LONLAT, 0)[1], list(scenes)).any():
         cause = "Its x and y are swapped: put longitude or easting first."
     elif said and not fit_degrees(labels) and readings[0] == _OWN_CRS:
         cause = f"It says it is in {said}, but those numbers can't be degrees. Set its true CRS in a GIS."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ _DATE = "date datetime acquisitiondate acqdate acquired imagedate timestamp"
 _FALSE = frozenset(["", "0", "0.0", "0,0", "false", "no", "n", "f"])
 
 
+@lru_cache(maxsize=1024)
 def key(name: str) -> str:
     """A column's name without its letter case, spaces, punctuation or a unit in brackets."""
     return re.sub(r"\([^()]*\)|\[[^\[\]]*\]|[\W_]", "", name.casefold())

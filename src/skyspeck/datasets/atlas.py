@@ -1,0 +1,64 @@
+"""Finding the georeferenced images under points on a map."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import shapely
+
+from skyspeck.core.geometry import Array
+from skyspeck.core.scene_info import SceneInfo
+
+REACH = 0.5
+"""The widest margin around an image that can be searched, as a share of its sides."""
+
+_UNIT_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+
+
+class Atlas:
+    """An index of the images' ground for each CRS, so that a search costs the same among any number."""
+
+    def __init__(self, infos: Sequence[SceneInfo]) -> None:
+        self._sides = np.array([(info.width, info.height) for info in infos])
+        self._affines = np.array([affine_of(info) for info in infos])
+        rings: dict[str, dict[int, Array]] = {}
+        around = _UNIT_CORNERS * (1 + 2 * REACH) - REACH
+        for number, info in enumerate(infos):
+            if place := info.georeference:
+                rings.setdefault(place.crs, {})[number] = place.to_map(around * self._sides[number])
+        self._trees = {
+            crs: (np.array(list(own)), shapely.STRtree(shapely.linestrings(list(own.values()))))
+            for crs, own in rings.items()
+        }
+
+    def under(self, points_in: Callable[[str], Array], margin: float) -> tuple[Array, Array]:
+        """Pairs of a point's row and the number of an image that holds it, in the order of the images.
+
+        Args:
+            points_in: Gives the (N, 2) points in a CRS.
+            margin: How far outside an image they may lie, as a share of its sides, up to REACH.
+        """
+        pairs = [np.empty((2, 0), np.int64)]
+        for crs, (members, tree) in self._trees.items():
+            points = points_in(crs)
+            usable = np.flatnonzero(np.isfinite(points).all(axis=1))
+            rows, places = tree.query(shapely.points(points[usable]))
+            rows, numbers = usable[rows], members[places]
+            pixels, sides = unmapped(points[rows], self._affines[numbers]), self._sides[numbers]
+            inside = ((pixels >= -margin * sides) & (pixels < (1 + margin) * sides)).all(axis=1)
+            pairs.append(np.stack([rows, numbers])[:, inside])
+        both = np.hstack(pairs)
+        rows, numbers = both[:, np.lexsort(both)]
+        return rows, numbers
+
+
+def affine_of(info: SceneInfo) -> tuple[float, ...]:
+    """The six terms of a scene's georeference, which are NaN if it has none."""
+    return info.georeference.transform if info.georeference else (np.nan,) * 6
+
+
+def unmapped(points: Array, affines: Array) -> Array:
+    """Map coordinates (..., 2) as pixels, each through its own georeference (..., 6)."""
+    a, b, c, d, e, f = np.moveaxis(affines, -1, 0)
+    with np.errstate(invalid="ignore"):
+        x, y = points[..., 0] - c, points[..., 1] - f
+        return np.stack([e * x - b * y, a * y - d * x], -1) / (a * e - b * d)[..., None]
