@@ -96,6 +96,15 @@ def test_scenes_past_the_limit_keep_their_objects_on_a_narrow_screen(
         assert page.is_hidden("#unpictured")
 
 
+def test_a_scene_without_pixels_is_not_opened_if_its_info_is_given(tmp_path, dataset, found, monkeypatch):
+    monkeypatch.setattr(detections, "PICTURED_SCENES", 1)
+    scene = dataset.scenes[0]
+    write_detection_page(tmp_path / "a.html", [(scene.open, found[0][:2]), (scene.open, found[0])])
+    results = [(pytest.fail, found[0][:2]), (scene.open, found[0])]
+    write_detection_page(tmp_path / "b.html", results, infos=[scene.info] * 2)
+    assert (tmp_path / "a.html").read_bytes() == (tmp_path / "b.html").read_bytes()
+
+
 def test_the_notebook_view_runs_in_its_own_frame(browser, tmp_path, dataset, found):
     view = notebook_view(dataset.scenes[0].open(), found[0])
     (tmp_path / "cell.html").write_text(f"<meta charset='utf-8'>{view}", encoding="utf-8")

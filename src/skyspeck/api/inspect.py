@@ -62,6 +62,7 @@ def inspect(
         bands=bands,
         gsd=gsd,
         quiet=True,
+        headers={},
     )
     dataset = load(data)
     summary = summarise(dataset)

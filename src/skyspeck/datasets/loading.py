@@ -37,6 +37,7 @@ from skyspeck.formats.labels import ImageRef
 from skyspeck.imagery.finding import ImageFile, find_images
 
 Images = str | Path | Sequence[str | Path]
+Headers = dict[ImageFile, SceneInfo]
 
 
 def has_own_split(data: str | Path) -> bool:
@@ -60,6 +61,7 @@ def load_dataset(
     boxes: str | None = None,
     split: str | None = None,
     quiet: bool = False,
+    headers: Headers | None = None,
 ) -> Dataset:
     """Read labels, bind them to their images and mend them. No pixels are read.
 
@@ -75,6 +77,7 @@ def load_dataset(
         boxes: "upright", "oriented" or "points". By default, what the labels are.
         split: "train", "val" or "test", to read one side of the data's own split.
         quiet: Leave the findings in the dataset, without noting them.
+        headers: Keeps what is read of each image, for another load with the same `bands` and `gsd`.
     """
     if boxes not in (None, *get_args(Kind)):
         raise SettingsError(f"--boxes is upright, oriented or points, not {boxes}.")
@@ -82,9 +85,10 @@ def load_dataset(
     areas = None if aoi is None else read_areas(aoi)
     layout = survey(data, upright=boxes == "upright")
     side = choose_side(layout, split, findings)
+    describe = partial(_describe, bands, gsd, {} if headers is None else headers)
     with _without_collection():
         sources = sources_in(layout, wanted_files(layout, side, layer, aoi), layer, class_field)
-        catalogue, seen = _catalogue(layout, sources, images, partial(_describe, bands, gsd), findings)
+        catalogue, seen = _catalogue(layout, sources, images, describe, findings)
         gathered = gather(layout, sources, catalogue, findings)
         numbers = labelled_images(layout, gathered, catalogue, side, areas, findings)
         if not numbers:
@@ -161,9 +165,11 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _describe(bands: Sequence[int] | None, gsd: float | None, image: ImageFile) -> SceneInfo:
-    with StoredImage(*image, bands, gsd)() as scene:
-        return scene.info
+def _describe(bands: Sequence[int] | None, gsd: float | None, known: Headers, image: ImageFile) -> SceneInfo:
+    if image not in known:
+        with StoredImage(*image, bands, gsd)() as scene:
+            known[image] = scene.info
+    return known[image]
 
 
 def _not_found(name: str, data: str | Path) -> NoReturn:

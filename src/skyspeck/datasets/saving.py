@@ -1,7 +1,7 @@
 """Writing a dataset: its labels in any format, and its images."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,17 +13,16 @@ from skyspeck.core.scene_info import Region, SceneInfo, SceneObjects
 from skyspeck.datasets.dataset import Dataset, LabelledScene, StoredImage
 from skyspeck.datasets.layout import IMAGE_FOLDER
 from skyspeck.datasets.sides import shared_start, side_in
-from skyspeck.datasets.tiling import tile_info, tiles_of
+from skyspeck.datasets.tiling import tiles_of
 from skyspeck.formats.labels import relative_path
 from skyspeck.formats.writing import FORMATS, Format, check_output, choose_format, replacing, write_draft
 from skyspeck.imagery.finding import IMAGE_SUFFIXES, is_url
-from skyspeck.imagery.scene import Scene, grid
+from skyspeck.imagery.ground import cropped
+from skyspeck.imagery.scene import Window
 from skyspeck.imagery.side_files import AFTER_NAME, AFTER_STEM
-from skyspeck.imagery.writing import write_scene
+from skyspeck.imagery.writing import pieces_of, write_scene
 
 SMALLEST_TILE = 16
-
-_PIECE = 1024
 
 
 @dataclass
@@ -165,10 +164,14 @@ def _with_images(dataset: Dataset, folder: Path, tile: int | None, overlap: int)
             for region, objects in tiles_of(scene, tile, overlap) if tile else whole:
                 # DOTA's tools name a tile so, and results on such tiles find their way back to the scene.
                 name = f"{stem}__1__{region.x}___{region.y}" if tile else str(stem)
-                info = tile_info(scene.info, region, name + _suffix(scene.info))
-                if not (tile and not len(objects) and _is_blank(pixels, region)):
-                    _write_region(pixels, region, info, folder / info.name)
-                    yield SceneObjects(info, objects)
+                info = replace(cropped(scene.info, region), name=name + _suffix(scene.info))
+                pieces: Iterable[tuple[Region, Window]] = pieces_of(pixels, region)
+                if tile and not len(objects):
+                    pieces = list(pieces)
+                    if all(_is_blank(window) for _, window in pieces):
+                        continue
+                write_scene(folder / info.name, info, pieces, pixels.rgb)
+                yield SceneObjects(info, objects)
 
 
 def _stems(dataset: Dataset) -> list[PurePosixPath]:
@@ -204,17 +207,8 @@ def _suffix(info: SceneInfo) -> str:
     return ".png" if plain else ".tif"
 
 
-def _is_blank(scene: Scene, region: Region) -> bool:
-    valid = scene.read(region).valid
-    return valid is not None and not valid.any()
-
-
-def _write_region(scene: Scene, region: Region, info: SceneInfo, path: Path) -> None:
-    pieces = (
-        (piece._replace(x=piece.x - region.x, y=piece.y - region.y), scene.read(piece))
-        for piece in grid(region, _PIECE, _PIECE)
-    )
-    write_scene(path, info, pieces, scene.rgb)
+def _is_blank(window: Window) -> bool:
+    return window.valid is not None and not window.valid.any()
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -1,15 +1,13 @@
 """Cutting a labelled scene into tiles."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import shapely
 
 from skyspeck.core import geometry
-from skyspeck.core.georeference import Georeference
 from skyspeck.core.objects import Objects
-from skyspeck.core.scene_info import Region, SceneInfo
+from skyspeck.core.scene_info import Region
 from skyspeck.datasets.dataset import LabelledScene
 
 
@@ -28,15 +26,6 @@ def tiles_of(scene: LabelledScene, side: int, overlap: int = 0) -> Iterator[tupl
             if scene.complete is None or shapely.clip_by_rect(scene.complete, x, y, x + side, y + side).area:
                 own = objects[row[(centres[row, 0] >= x) & (centres[row, 0] < x + side)]]
                 yield region, _cut(own.moved(-x, -y), region)
-
-
-def tile_info(info: SceneInfo, region: Region, name: str) -> SceneInfo:
-    place = info.georeference
-    if place:
-        a, b, _, d, e, _ = place.transform
-        x, y = place.to_map(np.array([region.x, region.y])).tolist()
-        place = Georeference((a, b, x, d, e, y), place.crs)
-    return replace(info, name=name, width=region.width, height=region.height, georeference=place)
 
 
 def _cut(objects: Objects, region: Region) -> Objects:

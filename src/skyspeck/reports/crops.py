@@ -60,7 +60,8 @@ def cut(dataset: Dataset, places: Sequence[Place], max_side: int) -> dict[Place,
 
 def outlines(boxes: Array, region: Region) -> str:
     """An SVG path, in the region's own pixels, around the boxes that reach into it. A point gets a ring."""
-    boxes = boxes - [region.x, region.y, 0, 0, 0]
+    gaps = np.abs(boxes[:, 0] - (region.x + region.width / 2)) - boxes[:, 2] - boxes[:, 3]
+    boxes = boxes[gaps <= region.width / 2] - [region.x, region.y, 0, 0, 0]  # A cheap first cut.
     edges = geometry.bounds(boxes)
     boxes = boxes[((edges[:, 2:] >= 0) & (edges[:, :2] <= [region.width, region.height])).all(axis=1)]
     pointlike = ~boxes[:, 2:4].any(axis=1)

@@ -10,9 +10,10 @@ import numpy as np
 
 from skyspeck.core.atomic import check_free, write_text
 from skyspeck.core.objects import Objects
+from skyspeck.core.scene_info import SceneInfo
 from skyspeck.imagery.scene import Scene
 from skyspeck.reports import palette
-from skyspeck.reports.backdrop import backdrop, weight
+from skyspeck.reports.backdrop import Level, backdrop, weight
 from skyspeck.reports.pages import render
 
 PICTURED_SCENES = 200
@@ -29,8 +30,12 @@ def write_detection_page(
     results: Sequence[tuple[Callable[[], Scene], Objects]],
     title: str = "Detections",
     overwrite: bool = False,
+    infos: Sequence[SceneInfo] | None = None,
 ) -> None:
-    """Write the viewer for one scene or many. Each scene is opened in its turn, and closed."""
+    """Write the viewer for one scene or many. Each scene is opened in its turn, and closed.
+
+    Given their `infos`, only the scenes that get their pixels are opened.
+    """
     check_free(Path(path), overwrite)
     names = list(dict.fromkeys(name for _, objects in results for name in objects.names))
     counts = np.array([len(objects) for _, objects in results])
@@ -39,16 +44,21 @@ def write_detection_page(
     scenes = []
     for number, (opener, objects) in enumerate(results):
         budget = left // len(pictured) if number in pictured else 0
-        with opener() as scene:
-            scenes.append(_scene_data(scene, objects.with_names(names), budget))
-        left -= weight(scenes[-1]["levels"])
+        if infos and not budget:
+            info, levels = infos[number], []
+        else:
+            with opener() as scene:
+                info, levels = scene.info, backdrop(scene, objects.boxes[:, :2], budget) if budget else []
+        scenes.append(_scene_data(info, objects.with_names(names), levels))
+        left -= weight(levels)
         pictured.discard(number)
     write_text(Path(path), _page(title, names, scenes), overwrite)
 
 
 def notebook_view(scene: Scene, objects: Objects) -> str:
     """A lighter viewer, in a frame that keeps its styles and scripts apart from the notebook's."""
-    data = _scene_data(scene, objects, _pixel_budget(_NOTEBOOK_BYTES, len(objects)))
+    levels = backdrop(scene, objects.boxes[:, :2], _pixel_budget(_NOTEBOOK_BYTES, len(objects)))
+    data = _scene_data(scene.info, objects, levels)
     page = html.escape(_page("Detections", objects.names, [data]))
     style = "width:100%;height:600px;border:0;border-radius:8px"
     return f'<iframe title="Detections" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
@@ -58,8 +68,7 @@ def _pixel_budget(page_bytes: int, objects: int) -> int:
     return int(max(page_bytes - objects * _BYTES_PER_OBJECT, page_bytes * _LEAST_SHARE_FOR_PIXELS))
 
 
-def _scene_data(scene: Scene, objects: Objects, budget: int) -> dict[str, Any]:
-    info = scene.info
+def _scene_data(info: SceneInfo, objects: Objects, levels: list[Level]) -> dict[str, Any]:
     rows = np.column_stack([objects.boxes, objects.scores, objects.classes]).astype("<f4")
     return {
         "name": info.name,
@@ -69,7 +78,7 @@ def _scene_data(scene: Scene, objects: Objects, budget: int) -> dict[str, Any]:
         "date": info.date,
         "count": len(objects),
         "objects": base64.b64encode(rows.tobytes()).decode(),
-        "levels": backdrop(scene, objects.boxes[:, :2], budget) if budget else [],
+        "levels": levels,
     }
 
 
