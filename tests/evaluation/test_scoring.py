@@ -34,6 +34,12 @@ def test_a_threshold_parts_true_from_false_and_is_not_fitted_to_a_rare_class():
     assert score([truth], [found]).best_thresholds == {"car": pytest.approx(0.4)}
 
 
+def test_with_no_lower_score_a_threshold_sits_halfway_to_zero():
+    truth = row_of(range(30))
+    found = truth.replace(scores=np.linspace(0.8, 0.95, 30))
+    assert score([truth], [found]).best_thresholds == {"car": pytest.approx(0.4)}
+
+
 def test_classes_are_matched_by_name():
     assert score([row_of([0, 1], [0, 1])], [row_of([0, 1], [1, 0], NAMES[::-1])]).ap == 1
 

@@ -39,7 +39,7 @@ def test_a_run_learns_and_leaves_a_whole_model(trained):
 def test_a_folder_or_one_onnx_file_finds_the_objects(trained, file):
     pixels, rows = draw_scene(500, 333, seed=99)
     model = skyspeck.load(trained.folder / file, device="cpu")
-    found = model.detect(pixels, min_score=0.6)  # Its own thresholds hug the scores of its validation set.
+    found = model.detect(pixels)
     assert model.card == trained.card
     assert len(found) == pytest.approx(len(rows), abs=2)
     nearest = np.abs(found.bounds[:, None] - rows[:, 1:]).max(axis=2).argmin(axis=1)

@@ -7,15 +7,18 @@ import numpy as np
 from skyspeck.core.geometry import Array
 
 
-def average_precision(hits: Array, seen: Array, objects: float, recalls: Array) -> float:
-    """The mean of the best precision at or beyond each of `recalls`.
+def average_precision(hits: Array, seen: Array, objects: Array, recalls: Array) -> Array:
+    """For each of some rankings, the mean of the best precision at or beyond `recalls`, which start at 0.
 
     Precision peaks only at true detections, so `hits` and `seen` are the running counts of true and of
-    all detections at just those.
+    all detections at just those. Each has a row for every ranking, and `objects` a number.
     """
-    precision = np.append(hits / np.maximum(seen, 1), 0.0)
-    envelope = np.maximum.accumulate(precision[::-1])[::-1]
-    return float(envelope[np.searchsorted(hits / objects, recalls)].mean())
+    precision = np.zeros((len(hits), hits.shape[1] + 1))
+    np.divide(hits, np.maximum(seen, 1), out=precision[:, :-1])
+    starts = np.array([recall.searchsorted(recalls) for recall in hits / objects[:, None]])
+    starts += np.arange(len(hits))[:, None] * precision.shape[1]
+    peaks = np.maximum.reduceat(precision.ravel(), starts.ravel()).reshape(starts.shape)
+    return np.maximum.accumulate(peaks[:, ::-1], axis=1).mean(axis=1)
 
 
 def ratio(part: float, whole: float) -> float:
@@ -53,11 +56,11 @@ class Curve:
         return 2 * self.hits / (self.hits + self.false_alarms + self.objects)
 
     def best_threshold(self) -> float | None:
-        """The threshold of the best F1, midway to the next score down. None if nothing was found."""
+        """The threshold of the best F1, midway to the next score down or else to 0. None with no hit."""
         if not self.hits.any():
             return None
         best = int(self.f1.argmax())
-        return float(np.clip(self.scores[best : best + 2].mean(), 0, 1))
+        return float(np.clip(np.append(self.scores, 0)[best : best + 2].mean(), 0, 1))
 
     def recall_at(self, false_alarms: float) -> float:
         """The best recall with no more than so many false alarms."""

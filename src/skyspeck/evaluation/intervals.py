@@ -15,6 +15,8 @@ RESAMPLES = 200
 _FEW_SCENES = 5
 _BLOCKS_A_SIDE = 4
 _NORMAL_95 = 1.96
+# Resamples go through together, as many as stay in the processor's cache.
+_WEIGHTS_AT_ONCE = 30_000
 
 Ranges = dict[str, tuple[float, float]]
 
@@ -92,16 +94,17 @@ def _resampled_ap(
     levels = [(np.flatnonzero(t), np.flatnonzero(~c)) for t, c in zip(true, counted, strict=True)]
     skipped_before = [np.searchsorted(skipped, rows) for rows, skipped in levels]
     result = np.full((len(draws), len(levels)), np.nan)
-    for sample in np.flatnonzero(objects):
-        weights = draws[sample, units]
-        running = np.cumsum(weights)
+    usable, step = np.flatnonzero(objects), 1 + _WEIGHTS_AT_ONCE // max(len(units), 1)
+    for samples in (usable[start : start + step] for start in range(0, len(usable), step)):
+        weights = draws[samples].take(units, axis=1)
+        running = weights.cumsum(axis=1)
         for level, (rows, skipped) in enumerate(levels):
-            seen = running[rows]
+            seen = running.take(rows, axis=1)
             if len(skipped):
-                seen -= np.append(0, np.cumsum(weights[skipped]))[skipped_before[level]]
-            result[sample, level] = average_precision(
-                np.cumsum(weights[rows]), seen, objects[sample], recalls
-            )
+                passed = np.pad(weights.take(skipped, axis=1).cumsum(axis=1), ((0, 0), (1, 0)))
+                seen -= passed.take(skipped_before[level], axis=1)
+            hits = weights.take(rows, axis=1).cumsum(axis=1)
+            result[samples, level] = average_precision(hits, seen, objects[samples], recalls)
     return np.column_stack([result[:, 0], result.mean(axis=1)])
 
 

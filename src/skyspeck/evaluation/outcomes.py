@@ -58,8 +58,8 @@ class Outcomes:
             for level in range(len(self.true)) if counts[number] else ():
                 seen = np.flatnonzero(self.true[level, rows][self.counted[level, rows]]) + 1
                 hits = np.arange(1, len(seen) + 1)
-                precision[number, level] = average_precision(
-                    hits, seen, counts[number], self.protocol.recalls
+                (precision[number, level],) = average_precision(
+                    hits[None], seen[None], counts[[number]], self.protocol.recalls
                 )
                 recall[number, level] = len(hits) / counts[number]
         return Averages(precision, recall)
