@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -39,8 +41,64 @@ def test_every_command_has_help_and_a_function(command, capsys):
     assert command in skyspeck.__all__
 
 
-def test_help_imports_no_heavy_library():
-    assert not modules_after(["train", "--help"]) & {"numpy", "torch", "rasterio", "openvino", "pydantic"}
+def test_help_imports_nothing_beyond_the_standard_library():
+    program = """
+import sys
+before = set(sys.modules)
+from skyspeck.cli.main import COMMANDS, run
+assert not any(run([*command, "--help"]) for command in ([], *zip(COMMANDS)))
+print(*{name.split(".")[0] for name, module in sys.modules.items() if module and name not in before})
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert set(done.stdout.splitlines()[-1].split()) - sys.stdlib_module_names == {"skyspeck"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_holds_all_of_the_docstring(command, capsys):
+    run([command, "--help"])
+    shown = "".join(capsys.readouterr().out.split())
+    for line in getattr(skyspeck, command).__doc__.splitlines():
+        assert "".join(re.sub(r"^ +\w+:", "", line).split()) in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("demo", {}),
+        ("demo a.jpg --gsd=0.1 --overwrite", {"image": "a.jpg", "gsd": 0.1, "overwrite": True}),
+        ("detect a -o x b --bands 4,1,2", {"images": ["a", "b"], "output": "x", "bands": [4, 1, 2]}),
+        ("detect -o x -- -a.tif", {"images": ["-a.tif"], "output": "x"}),
+        ("inspect --aoi -120.5,-3,-119,4 a", {"data": "a", "aoi": "-120.5,-3,-119,4"}),
+        ("info m --set a=1,2 --set b=3 --classes 2", {"model": "m", "set": ["a=1,2", "b=3"], "classes": 2}),
+        (
+            "evaluate a --model m --model n --scales 1,2.5",
+            {"data": "a", "model": [*"mn"], "scales": [1, 2.5]},
+        ),
+    ],
+)
+def test_a_command_line_becomes_the_functions_arguments(monkeypatch, arguments, expected):
+    name, given = arguments.split()[0], []
+    monkeypatch.setattr(skyspeck, name, wraps(getattr(skyspeck, name))(lambda **own: given.append(own)))
+    assert run(arguments.split()) == 0
+    assert given == [expected]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("detcet a", "nearest is detect"),
+        ("detect a -o x --min-scor 0.5", "nearest is --min-score"),
+        ("detect a -o x --model m --model n", "--model is given twice"),
+        ("inspect a --merge-classes b c", "c is one argument too many"),
+        ("convert a -o x --boxes round", "oriented"),
+        ("convert a -o x --tile 1.5", "--tile"),
+    ],
+)
+def test_a_command_line_that_makes_no_sense_is_explained(capsys, arguments, words):
+    assert run(arguments.split()) == 2
+    out, message = capsys.readouterr()
+    complaint, remedy = message.splitlines()
+    assert not out and words in complaint and "--help" in remedy
 
 
 def test_detection_needs_no_torch_and_sends_no_telemetry(here):

@@ -1,66 +1,138 @@
-"""A public function as a command: its signature gives the options, and its docstring the help."""
+"""A public function as a command: its signature gives the options, and its docstring the help.
 
+This stands on argparse, since importing a richer parser takes a tenth of the time of a short command.
+"""
+
+import argparse
 import inspect
 import json
 import math
+import re
 import typing
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import NoneType, UnionType
-from typing import Annotated, Any
+from typing import Any, NoReturn
 
-from cyclopts import Parameter, Token
-
-_JSON = Annotated[bool, Parameter(name="--json", help="Print the result as one JSON object.")]
+_NEGATIVE_NUMBER = re.compile(r"-\.?\d")
 
 
-def as_command(function: Callable[..., Any]) -> Callable[..., int]:
-    """The command prints the function's result, and returns its `exit_status` if it has one."""
+class UsageError(Exception):
+    """A command line that can't be parsed."""
 
-    def command(*arguments: Any, as_json: bool = False, **options: Any) -> int:
-        result = function(*arguments, **options)
-        print(json.dumps(_without_nan(result.summary())) if as_json else result)
-        return getattr(result, "exit_status", 0)
 
-    parameters = [_as_option(parameter) for parameter in inspect.signature(function).parameters.values()]
-    parameters.append(
-        inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_JSON)
+class _Parser(argparse.ArgumentParser):
+    """Raises its errors, and takes no abbreviation, whose meaning a new option could change."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=_Paragraphs, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}.\nSee `{self.prog} --help`.")
+
+
+class _Paragraphs(argparse.HelpFormatter):
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        fill = super()._fill_text
+        return "\n\n".join(fill(paragraph, width, indent) for paragraph in text.split("\n\n"))
+
+
+class _Once(argparse.Action):
+    """Left to itself, argparse would let a second value silently replace the first."""
+
+    def __call__(self, parser: Any, given: Any, value: Any, option: str | None = None) -> None:
+        if hasattr(given, self.dest):
+            parser.error(f"{option} is given twice, and takes one value")
+        setattr(given, self.dest, value)
+
+
+def run_command(function: Callable[..., Any], arguments: Sequence[str]) -> int:
+    """Call the function and print its result. The exit status is the result's `exit_status`, or 0."""
+    options = _parsed(function, arguments)
+    as_json = options.pop("json", False)
+    result = function(**options)
+    print(json.dumps(_without_nan(result.summary())) if as_json else result)
+    return getattr(result, "exit_status", 0)
+
+
+def _parser(function: Callable[..., Any]) -> _Parser:
+    """The first argument is typed bare, and the rest are options. Those left out get no value."""
+    description, _, listed = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
+    helps = dict(re.findall(r"(?m)^    (\w+): (.*(?:\n {8}.*)*)", listed))
+    parser = _Parser(
+        prog=f"skyspeck {function.__name__}", description=description, argument_default=argparse.SUPPRESS
     )
-    command.__name__, command.__doc__ = function.__name__, function.__doc__
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return command
+    usage = []
+    for place, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        settings, many = _reading(parameter.annotation)
+        required = parameter.default is parameter.empty
+        unstated = required or parameter.default is None or parameter.default is False
+        text = helps.get(name, "") + ("" if unstated else f" [default: {parameter.default}]")
+        settings["help"] = text.replace("%", "%%")
+        if place == 0:
+            count = "+" if many else None if required else "?"
+            parser.add_argument(name, nargs=count, metavar=name.upper(), **settings)
+            usage.append(name.upper() + "..." * many if required else f"[{name.upper()}]")
+            continue
+        flags = ["-o"] * (name == "output") + [_flag(name)]
+        if many:
+            settings |= {"action": "extend", "type": partial(_values, settings["type"])}
+        parser.add_argument(*flags, required=required, **{"action": _Once} | settings)
+        usage += [f"{flags[0]} {name.upper()}"] * required
+    parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+    parser.usage = " ".join(["%(prog)s", *usage, "[OPTIONS]"])
+    return parser
 
 
-def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
-    """The first argument is typed bare, and the rest are options. A path is text, and one-or-many is many."""
-    hint, name = parameter.annotation, parameter.name
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _reading(hint: Any) -> tuple[dict[str, Any], bool]:
+    """How argparse reads one value of a type, and whether there may be many. A path is text."""
     members = typing.get_args(hint) if typing.get_origin(hint) in (UnionType, typing.Union) else (hint,)
     many = next((member for member in members if typing.get_origin(member) is Sequence), None)
     item = typing.get_args(many)[0] if many else next(member for member in members if member is not NoneType)
-    item = item if item in (int, float, bool) or typing.get_origin(item) is typing.Literal else str
-    settings: dict[str, Any] = {"converter": _numbers} if many and item in (int, float) else {}
-    if name == "output":
-        settings["name"] = ["--output", "-o"]
-    if name == "aoi":
-        settings["allow_leading_hyphen"] = True  # A box in the western hemisphere starts with a minus.
-    parsed: Any = list[item] if many else item  # type: ignore[valid-type]
-    if parameter.default is None:
-        parsed |= None  # Once pydantic is imported, cyclopts checks defaults against their types too.
-    bare = parameter.kind is not parameter.KEYWORD_ONLY and name != "output"
-    return parameter.replace(
-        kind=parameter.POSITIONAL_ONLY if bare else parameter.KEYWORD_ONLY,
-        annotation=Annotated[parsed, Parameter(**settings)],
-    )
+    if item is bool:
+        return {"action": "store_true"}, False
+    if typing.get_origin(item) is typing.Literal:
+        return {"choices": typing.get_args(item)}, False
+    return {"type": item if item in (int, float) else str}, bool(many)
 
 
-def _numbers(hint: Any, tokens: Sequence[Token]) -> list[Any]:
-    """Numbers with commas between them, as in `--bands 4,1,2`."""
-    listed = next((member for member in typing.get_args(hint) if typing.get_origin(member) is list), hint)
-    (number,) = typing.get_args(listed)
+def _values(kind: type, text: str) -> list[Any]:
+    """One text, or numbers with commas between them, as in `--bands 4,1,2`."""
     try:
-        return [number(part) for token in tokens for part in token.value.replace(",", " ").split()]
+        return [text] if kind is str else [kind(part) for part in text.replace(",", " ").split()]
     except ValueError:
-        raise ValueError("Give numbers with commas between them, such as 1,2,3.") from None
+        raise argparse.ArgumentTypeError("give numbers with commas between them, such as 1,2,3") from None
+
+
+def _parsed(function: Callable[..., Any], arguments: Sequence[str]) -> dict[str, Any]:
+    """Options may stand among the bare arguments, and a value may start with a minus, as a longitude does."""
+    parser = _parser(function)
+    joined: list[str] = []
+    for argument in arguments:
+        if _NEGATIVE_NUMBER.match(argument) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):
+            argument = f"{joined.pop()}={argument}"
+        joined.append(argument)
+    # Python 3.11 loses a "--" that comes before every bare argument, when it lets options stand among them.
+    parse = parser.parse_known_args if "--" in joined else parser.parse_known_intermixed_args
+    given, unknown = parse(joined)
+    if unknown and unknown[0].startswith("-"):
+        _, *names = *inspect.signature(function).parameters, "json"
+        parser.error(unknown_word("option", unknown[0].partition("=")[0], [*map(_flag, names)]))
+    if unknown:
+        parser.error(f"{unknown[0]} is one argument too many. Repeat an option to give it several values")
+    return vars(given)
+
+
+def unknown_word(kind: str, word: str, known: Sequence[str]) -> str:
+    """A complaint that names the nearest known word, if one is near."""
+    from difflib import get_close_matches
+
+    nearest = "".join(f". The nearest is {match}" for match in get_close_matches(word, known, 1))
+    return f"Unknown {kind} {word}{nearest}"
 
 
 def _without_nan(value: Any) -> Any:

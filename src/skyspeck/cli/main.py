@@ -15,30 +15,24 @@ COMMANDS = ("train", "detect", "evaluate", "inspect", "info", "convert", "degrad
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
-    # These take long enough for a Ctrl-C to land in, so they wait until `main` is ready for one.
-    from cyclopts import App, CycloptsError, Parameter
+    # This takes long enough for a Ctrl-C to land in, so it waits until `main` is ready for one.
+    from skyspeck.cli.commands import UsageError, run_command, unknown_word
 
-    from skyspeck.cli.commands import as_command
-
-    app = App(
-        name="skyspeck",
-        help=skyspeck.__doc__,
-        version=_version,
-        default_parameter=Parameter(negative=()),
-        result_action="return_value",
-        suppress_keyboard_interrupt=False,
-    )
-    chosen = [name for name in COMMANDS if name in arguments[:1]]
-    for order, name in enumerate(chosen or COMMANDS):
-        app.command(as_command(getattr(skyspeck, name)), sort_key=order)
+    first = next(iter(arguments), "--help")
     try:
-        return app(arguments, exit_on_error=False, print_error=False) or 0
-    except CycloptsError as error:
-        print(f"Error: {error}\nSee `{' '.join(['skyspeck', *chosen])} --help`.", file=sys.stderr)
-        return 2
-    except skyspeck.SkyspeckError as error:
+        if first in COMMANDS:
+            return run_command(getattr(skyspeck, first), arguments[1:])
+        if first not in ("-h", "--help", "--version"):
+            raise UsageError(f"{unknown_word('command', first, COMMANDS)}.\nSee `skyspeck --help`.")
+        print(_version() if first == "--version" else _help())
+        return 0
+    except SystemExit as ending:  # argparse's way out, once it has printed a command's help
+        if ending.code:
+            raise
+        return 0
+    except (UsageError, skyspeck.SkyspeckError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
 
 
 def main() -> None:
@@ -52,6 +46,14 @@ def main() -> None:
     # Every file is closed by now. Unloading the libraries one by one would only take time.
     atexit._run_exitfuncs()
     os._exit(status)
+
+
+def _help() -> str:
+    lines = [f"  {name:<10}{getattr(skyspeck, name).__doc__}".splitlines()[0] for name in COMMANDS]
+    ending = (
+        "`skyspeck COMMAND --help` lists a command's options, and `skyspeck --version` gives the version."
+    )
+    return "\n\n".join(["usage: skyspeck COMMAND ...", f"{skyspeck.__doc__}", "\n".join(lines), ending])
 
 
 def _version() -> str:
