@@ -5,7 +5,9 @@ Only the warm cells reach the head, which reads the maps around each and gives i
 So the head can be far wider than a dense one, and empty ground costs no more than the encoder.
 """
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -18,8 +20,8 @@ from skyspeck.networks.speck.boxes import BOX_VALUES, decode_boxes
 from skyspeck.networks.task import Network, Normalise
 
 STRIDE = 4
-_WARM = math.log(0.04 / 0.96)
-"""Cells whose heat's logit is below this never reach the head."""
+_WARM = 0.04
+"""Cells with less heat than this never reach the head."""
 _NEAR_PEAK = 0.7
 """Nor do cells with less than this share of their warmest neighbour's heat."""
 _PRIOR = math.log(0.02 / 0.98)
@@ -41,28 +43,55 @@ def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def _square(like: Tensor, cells: Tensor, side: int, step: int = 1) -> Tensor:
-    """(N, side²) flat indices into a map: the square from each (crop, row, column) on. Edges repeat."""
-    height, width = like.shape[2:]
-    steps = torch.arange(0, side * step, step, device=cells.device)
-    rows = (cells[:, 1:2] + steps).clamp(0, height - 1) + cells[:, 0:1] * height
-    columns = (cells[:, 2:3] + steps).clamp(0, width - 1)
-    return (rows[:, :, None] * width + columns[:, None, :]).flatten(1)
+class _Square(NamedTuple):
+    """The cells of a map that are read for a stride-4 cell at p: from ⌊p·scale + start⌋ on, `step` apart."""
+
+    scale: float
+    start: float
+    side: int
+    step: int = 1
+
+
+_NEIGHBOURS = _Square(1, -1, 3)
+_SEEN = (_NEIGHBOURS, _Square(1 / 2, 0, 2), _Square(1 / 4, 0.5, 1), _Square(1 / 4, -1.5, 3, step=2))
+"""What the head reads of each map. The last square is for large objects."""
+
+
+class _Reader(nn.Module):
+    """Reads a square from each of several maps. One table holds them all, since each operation that
+    depends on the number of cells costs OpenVINO time in every tile."""
+
+    table: Tensor
+
+    def __init__(self, *squares: _Square) -> None:
+        super().__init__()
+        self.counts = [square.side**2 for square in squares]
+        table = [
+            (scale, start + row * step, start + column * step)
+            for scale, start, side, step in squares
+            for row, column in itertools.product(range(side), repeat=2)
+        ]
+        self.register_buffer("table", torch.tensor(table, dtype=torch.float32).T.clone(), persistent=False)
+
+    def forward(self, maps: Sequence[Tensor], cells: Tensor) -> Tensor:
+        """(N, features) for (N, 3) rows of crop, row and column on the first map. Edges repeat."""
+        (scale, down, across), (crop, row, column) = self.table, cells.float().split(1, dim=1)
+        heights, widths = scale * maps[0].shape[2], scale * maps[0].shape[3]
+        rows = (row * scale + down).floor().clamp(min=0).minimum(heights - 1)
+        columns = (column * scale + across).floor().clamp(min=0).minimum(widths - 1)
+        indices = ((crop * heights + rows) * widths + columns).long().split(self.counts, dim=1)
+        return torch.cat([_gather(*pair) for pair in zip(maps, indices, strict=True)], dim=1)
 
 
 def _gather(features: Tensor, indices: Tensor) -> Tensor:
     """(N, K·C) features at (N, K) flat indices."""
     channels = features.shape[1]
-    if torch.compiler.is_exporting():  # OpenVINO would spend a third of its time on the permute below.
-        picked = features.reshape(channels, -1).index_select(1, indices.flatten()).T
-    else:
-        picked = features.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, indices.flatten())
+    picked = features.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, indices.flatten())
     return picked.reshape(-1, indices.shape[1] * channels)
 
 
 class Speck(Network):
     class_layers: ClassVar = {"classify": (1, 0)}
-    diagonal: Tensor
 
     def __init__(self, card: ModelCard, encoder: str, neck: int, head: int) -> None:
         super().__init__()
@@ -80,7 +109,7 @@ class Speck(Network):
         )
         self.classify = nn.Linear(head, len(card.classes))
         self.locate = nn.Linear(head, BOX_VALUES)
-        self.register_buffer("diagonal", torch.tensor([0, 1, 1]), persistent=False)
+        self.neighbours, self.seen = _Reader(_NEIGHBOURS), _Reader(*_SEEN)
         nn.init.normal_(self.place.weight, std=0.1)
         for layer, bias in ((self.heat, _PRIOR - 1), (self.classify, _PRIOR), (self.locate, 0.0)):
             nn.init.normal_(layer.weight, std=0.01)
@@ -95,28 +124,24 @@ class Speck(Network):
     def look(self, maps: Maps, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The class logits, raw box values and (x, y) centres of cells: rows of crop, row and column."""
         places = cells[:, 1:].float()  # (N, 2), as floats because their division exports simply
-        nearest = (places / 4 + 0.5).floor()
-        # The first cell, the side and the step of what is read from each map. The last is for large objects.
-        squares = ((places - 1, 3, 1), ((places / 2).floor(), 2, 1), (nearest, 1, 1), (nearest - 2, 3, 2))
-        seen = [
-            _gather(features, _square(features, torch.cat([cells[:, :1], start.long()], dim=1), side, step))
-            for features, (start, side, step) in zip(maps, squares, strict=False)
-        ]
-        within = (places - 4 * (places / 4).floor()).long()
-        features = self.mix(self.read(torch.cat(seen, dim=1)) + self.place(within[:, 0] * 4 + within[:, 1]))
+        within = places - 4 * (places / 4).floor()
+        place = self.place((within[:, 0] * 4 + within[:, 1]).long())
+        features = self.mix(self.read(self.seen(maps[:4], cells)) + place)
         centres = (places.flip(1) + 0.5) * STRIDE
         with torch.autocast(cells.device.type, enabled=False):  # Half precision would cost box accuracy.
             return self.classify(features.float()), self.locate(features.float()), centres
 
     def forward(self, pixels: Tensor, min_score: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         maps = self.maps(pixels)
-        cells = (maps.heat[:, 0] >= _WARM).nonzero()
-        around = _gather(maps.heat, _square(maps.heat, cells - self.diagonal, 3)).float().sigmoid()
+        # A cell with less heat than this could not reach `min_score` whatever the head said.
+        least = (min_score ** (1 / _HEAT_POWER)).clamp(_WARM, 0.999)
+        cells = (maps.heat[:, 0] >= (least / (1 - least)).log()).nonzero()
+        around = self.neighbours([maps.heat], cells).float().sigmoid()
         near_peak = (around[:, 4] >= _NEAR_PEAK * around.amax(dim=1)).nonzero()[:, 0]
         cells, heat = cells.index_select(0, near_peak), around[:, 4].index_select(0, near_peak)
         logits, values, centres = self.look(maps, cells)
         quality, classes = logits.sigmoid().max(dim=1)
         scores = quality ** (1 - _HEAT_POWER) * heat**_HEAT_POWER
         kept = (scores >= min_score).nonzero()[:, 0]
-        boxes = decode_boxes(values[kept], centres[kept], self.oriented)
-        return boxes, scores[kept], classes[kept]
+        boxes = decode_boxes(values, centres, self.oriented)
+        return boxes.index_select(0, kept), scores.index_select(0, kept), classes.index_select(0, kept)
