@@ -211,6 +211,8 @@ class Detector:
         if window.valid is not None and not window.valid.any():
             return np.empty((0, COLUMNS))
         outputs = self.runtime.run(as_tile(window, self.card.bands, self.card.tiling.multiple), min_score)
+        if not len(outputs["scores"]):
+            return np.empty((0, COLUMNS))
         boxes = geometry.canonical(outputs["boxes"])
         found = Objects(
             boxes, outputs["classes"], self.card.classes, self.card.kind, scores=outputs["scores"]

@@ -11,14 +11,12 @@ from skyspeck.core.errors import SettingsError
 from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.detection.resolution import resampling
-from skyspeck.detection.tiles import Tile, plan_tiles
+from skyspeck.detection.tiles import Sizing, Tile, plan_tiles
 from skyspeck.imagery.notices import note_once
 
 SEAM_SLACK = 8
 """Two tiles place one object a little differently, so each answers this far beyond its core."""
 _MOST_ENLARGED = 16
-_NEARLY_FULL = 0.88
-"""A runtime is quicker on full tiles, which pays for their extra overlap if snug ones would be this full."""
 
 
 class Plan(NamedTuple):
@@ -79,13 +77,10 @@ def _tiles(card: ModelCard, info: SceneInfo, scale: Array, area: Any) -> list[Ti
         wanted[:2] = wanted[:2] // tiling.multiple * tiling.multiple
         extent = np.clip(wanted, 0, extent[[2, 3, 2, 3]]).astype(int)
     x, y, right, bottom = extent.tolist()
-    snug, full = (
-        plan_tiles(right - x, bottom - y, side, overlap, tiling.multiple, fixed=f) for f in (False, True)
-    )
-    fills = math.prod(snug[0].region[2:]) > _NEARLY_FULL * side**2
+    sizes: Sizing = "full" if tiling.fixed else "mostly full"
     tiles = [
         Tile(*(part._replace(x=part.x + x, y=part.y + y) for part in tile))
-        for tile in (full if fills or tiling.fixed else snug)
+        for tile in plan_tiles(right - x, bottom - y, side, overlap, tiling.multiple, sizes=sizes)
         if tile.region.width and tile.region.height
     ]
     if area is None or not tiles:

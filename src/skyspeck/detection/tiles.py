@@ -2,9 +2,15 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from skyspeck.core.scene_info import Region
+
+Sizing = Literal["even", "full", "mostly full"]
+"""Even tiles are as small as their number allows, and full ones as large as they may be. Once padded to the
+multiple, either kind all have one shape. Mostly full ones end in a narrow row or column where that pays."""
+_NARROW = 0.7
+"""A runtime is so much quicker on full tiles that one wider than this share of them would save nothing."""
 
 
 class Tile(NamedTuple):
@@ -19,15 +25,13 @@ def round_up(value: float, multiple: int) -> int:
 
 
 def plan_tiles(
-    width: int, height: int, tile: int, overlap: int, multiple: int = 1, *, fixed: bool = False
+    width: int, height: int, tile: int, overlap: int, multiple: int = 1, *, sizes: Sizing = "even"
 ) -> list[Tile]:
     """Tiles of at most `tile` pixels a side that share at least `overlap`, in row-major order.
 
     They start on multiples of `multiple`, so that a network's cells fall on the same pixels in each.
-    They are as small as their number allows, unless `fixed`, and once padded to that multiple they all
-    have one shape, so that a runtime prepares for one.
     """
-    rows, columns = (_spans(length, tile, overlap, multiple, fixed) for length in (height, width))
+    rows, columns = (_spans(length, tile, overlap, multiple, sizes) for length in (height, width))
     return [
         Tile(Region(x, y, w, h), Region(core_x, core_y, core_w, core_h))
         for y, h, core_y, core_h in rows
@@ -35,15 +39,17 @@ def plan_tiles(
     ]
 
 
-def _spans(length: int, tile: int, overlap: int, multiple: int, fixed: bool) -> list[tuple[int, ...]]:
+def _spans(length: int, tile: int, overlap: int, multiple: int, sizes: Sizing) -> list[tuple[int, ...]]:
     """Along one axis, each tile's start and size, then its core's."""
     whole, largest, shared = math.ceil(length / multiple), tile // multiple, math.ceil(overlap / multiple)
     if whole <= largest:
         return [(0, length, 0, length)]
     shared = min(shared, largest - 1)
     count = math.ceil((whole - shared) / (largest - shared))
-    size = largest if fixed else math.ceil((whole - shared) / count) + shared
+    size = math.ceil((whole - shared) / count) + shared if sizes == "even" else largest
     starts = [number * (whole - size) // (count - 1) * multiple for number in range(count)]
+    if sizes == "mostly full" and whole - (count - 1) * (size - shared) < _NARROW * size:
+        starts = [number * (size - shared) * multiple for number in range(count)]
     ends = [min(length, start + size * multiple) for start in starts]
     seams = [0, *((start + end) // 2 for start, end in zip(starts[1:], ends, strict=False)), length]
     return [
