@@ -10,6 +10,11 @@ FAULTS = {
     "silence": lambda found: {key: value[:0] for key, value in found.items()},
     "misplaced": lambda found: found | {"boxes": found["boxes"] + [20, 0, 0, 0, 0]},
     "not a number": lambda found: found | {"scores": found["scores"] * np.nan},
+    "everywhere": lambda found: {
+        "boxes": np.vstack([found["boxes"], [[x, y, 9, 9, 0] for x in range(0, 48, 4) for y in (2, 46)]]),
+        "scores": np.append(found["scores"], [0.42] * 24),
+        "classes": np.append(found["classes"], [0] * 24),
+    },
 }
 
 
@@ -29,7 +34,7 @@ def break_runtimes(monkeypatch, fault, broken):
 def test_nonsense_from_int8_falls_back_to_float(trained, monkeypatch, caplog, fault):
     break_runtimes(monkeypatch, fault, lambda int8: int8)
     pixels, rows = draw_scene(240, 240, seed=50)
-    assert len(skyspeck.load(trained, "cpu").detect(pixels, min_score=0.6)) == pytest.approx(len(rows), abs=1)
+    assert len(skyspeck.load(trained, "cpu").detect(pixels)) == pytest.approx(len(rows), abs=1)
     assert "run in float on the CPU" in caplog.text
 
 

@@ -11,10 +11,11 @@ _SURE = 0.4
 _SCORE_SLACK = 0.25
 """Far more than rounding changes a score by, and far less than a broken kernel does."""
 _LEAST_OVERLAP = 0.4
+_MOST_ON_BLANK = 8
 
 
 def passes(card: ModelCard, runtime: Runtime) -> bool:
-    """Whether the runtime finds the check's sure objects, and nothing much surer."""
+    """Whether the runtime finds the check's sure objects, nothing much surer, and no crowd in a blank."""
     if card.check is None:
         return True
     side, expected = card.check.side, np.reshape(card.check.best, (-1, 6))
@@ -26,7 +27,7 @@ def passes(card: ModelCard, runtime: Runtime) -> bool:
         overlaps = geometry.overlaps(found[:, :5], np.tile(row[:5], (len(found), 1)))
         if not ((overlaps > _LEAST_OVERLAP) & (found[:, 5] > row[5] - _SCORE_SLACK)).any():
             return False
-    return True
+    return len(answer(runtime, np.full_like(tile, card.bands.mean), _SURE)) <= _MOST_ON_BLANK
 
 
 def answer(runtime: Runtime, tile: Array, min_score: float) -> Array:
