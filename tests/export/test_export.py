@@ -6,6 +6,7 @@ from synthetic import draw_scene
 from torch.nn import functional as F
 
 from skyspeck.core.card import ModelCard
+from skyspeck.detection import openvino_runtime
 from skyspeck.detection.openvino_runtime import OpenVinoRuntime
 from skyspeck.export.calibration import Inputs, watch_inputs
 from skyspeck.export.onnx import export_onnx
@@ -86,6 +87,27 @@ def test_careful_rounding_changes_a_layers_output_less_than_plain_rounding(group
 def test_a_rare_huge_activation_does_not_set_the_range():
     assert Inputs(torch.zeros(1), [(-8, 12)] * 95 + [(-700, 650)]).span() == (-10, 15)
     assert Inputs(torch.zeros(1), [(1, 2)] * 96).span() == (0, 2)
+
+
+def test_shapes_that_keep_coming_are_compiled_for_and_give_the_same_answers(trained, monkeypatch):
+    monkeypatch.setattr(openvino_runtime, "_SECONDS_TO_EARN", 0)
+    monkeypatch.setattr(openvino_runtime, "_MOST_SHAPES", 2)
+    runtime = OpenVinoRuntime(trained.folder / "model.int8.onnx", cache=False)
+    for height in (160, 176, 192):
+        tile = draw_scene(208, height, seed=0)[0]
+        first, second = runtime.run(tile, 0.1), runtime.run(tile, 0.1)
+        assert len(first["scores"])
+        assert all(np.array_equal(first[name], second[name]) for name in first)
+    assert [shape[0] for shape in runtime._shaped] == [176, 192]
+
+
+def test_a_runtime_gives_only_the_outputs_asked_for(trained):
+    tile = draw_scene(208, 160, seed=0)[0]
+    network = load_network(trained.folder, trained.card)
+    for runtime in (OpenVinoRuntime(trained.folder / "model.onnx", cache=False), TorchRuntime(network, CPU)):
+        scores = runtime.run(tile, 0.1)["scores"]
+        runtime.only("scores")
+        assert runtime.run(tile, 0.1) == {"scores": pytest.approx(scores)}
 
 
 def test_int8_gives_the_same_at_the_usual_size_and_stays_close_to_float(trained):

@@ -74,6 +74,7 @@ def enhance(
     check_free(path, overwrite)
     card, runtime = open_runtime(model, device, int8=False)
     scale = upscale_of(card, model)
+    runtime.only("image")
     with open_scene(image, bands=bands or card.band_numbers, gsd=gsd) as scene:
         part = None
         if aoi is not None:

@@ -4,11 +4,11 @@ import locale
 import os
 import queue
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache as once
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import openvino
@@ -19,20 +19,26 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.machine import cores
 from skyspeck.core.model_folder import check_card
 
+Shape = tuple[int, ...]
 Requests = queue.SimpleQueue[openvino.InferRequest]
 """The idle streams of one compiled model."""
+
+_SECONDS_TO_EARN = 1.0
+"""Once tiles of one shape have taken this long, compiling for them would have paid."""
+_MOST_SHAPES = 4
 
 
 class OpenVinoRuntime:
     """Runs one ONNX file.
 
+    A model compiled for one shape of tile gives the same answers 1.4 to 2.4 times as fast as one that takes
+    any. The `usual` shape has its own from the start, and others get one if they keep coming.
+
     Args:
         cache: Keep the compiled model in the user's cache folder, which makes start-up quicker.
-        usual: Tiles of this shape get a model compiled for them alone, which is a fifth quicker or more.
-            That is done on a spare core at once, or else for the first such tile.
     """
 
-    def __init__(self, path: Path, cache: bool = True, usual: tuple[int, ...] | None = None) -> None:
+    def __init__(self, path: Path, cache: bool = True, usual: Shape | None = None) -> None:
         self.streams = cores()
         self._path, self._usual, self._lock = path, usual, threading.Lock()
         self._settings = {
@@ -43,50 +49,78 @@ class OpenVinoRuntime:
             "INFERENCE_PRECISION_HINT": "f32",
             "SNIPPETS_MODE": "DISABLE",
         }
-        self._core, self._cache = _core(), cache
-        self._content = path.read_bytes()  # The file may be gone or replaced before the second compilation.
-        self._usual_size: Requests | None = None
+        self._core, self._cache = _core(), _cache_setting() if cache else {}
+        self._content = path.read_bytes()  # The file may be gone or replaced before a later compilation.
+        self._only: list[str] | None = None
+        self._shaped: dict[Shape, Requests] = {}
+        self._spent: dict[Shape, float] = {}
         # OpenVINO sets and restores the process's locale around its cache, which two threads can leave wrong.
         before = locale.setlocale(locale.LC_ALL)
         try:
             with ThreadPoolExecutor(1) as spare_core:
-                if usual and self.streams > 1:
+                if self.streams > 1:
                     spare_core.submit(self.prepare)
-                self._any_size = self._requests(None)
+                self._any_size = self._requests(path, self._cache)
         finally:
             locale.setlocale(locale.LC_ALL, before)
 
-    def _requests(self, shape: tuple[int, ...] | None) -> Requests:
-        cache = _cache_setting() if self._cache else {}
+    def prepare(self) -> None:
+        """Compile for the usual shape, if that is still to do."""
+        with self._lock:
+            if self._usual and self._usual not in self._shaped:
+                self._shaped[self._usual] = self._requests(self._model(self._usual), self._cache)
+
+    def only(self, *outputs: str) -> None:
+        """From now on, leave out whatever these outputs don't need."""
+        self._only, self._usual, self._shaped = [*outputs], None, {}
+        self._any_size = self._requests(self._model(None), self._cache)
+
+    def run(self, tile: Array, min_score: float) -> dict[str, Array]:
+        if tile.shape == self._usual and tile.shape not in self._shaped:
+            self.prepare()
+        idle = self._shaped.get(tile.shape, self._any_size)
+        request, started = idle.get(), time.perf_counter()
         try:
-            model: Any = self._path
-            if shape:
-                model = self._core.read_model(self._content)
-                model.reshape({"pixels": [1, *shape]})
+            inputs = {"pixels": tile[None], "min_score": np.array(min_score, dtype=np.float32)}
+            outputs = request.infer(inputs, share_inputs=tile.flags.writeable)
+        finally:
+            idle.put(request)
+        if idle is self._any_size:
+            self._charge(tile.shape, time.perf_counter() - started)
+        return dict(zip(self._names, outputs.to_tuple(), strict=True))
+
+    def _charge(self, shape: Shape, seconds: float) -> None:
+        """One thread compiles while the others go on. These models stay out of the cache, to bound it."""
+        self._spent[shape] = self._spent.get(shape, 0) + seconds
+        if self._spent[shape] < _SECONDS_TO_EARN or not self._lock.acquire(blocking=False):
+            return
+        try:
+            if shape not in self._shaped:
+                for oldest in [each for each in self._shaped if each != self._usual][: 1 - _MOST_SHAPES]:
+                    del self._shaped[oldest]
+                self._shaped[shape] = self._requests(self._model(shape), {})
+            self._spent[shape] = 0
+        finally:
+            self._lock.release()
+
+    def _model(self, shape: Shape | None) -> openvino.Model:
+        model = self._core.read_model(self._content)
+        if self._only:
+            model = openvino.Model([model.output(name) for name in self._only], model.get_parameters())
+        if shape:
+            model.reshape({"pixels": [1, *shape]})
+        return model
+
+    def _requests(self, model: openvino.Model | Path, cache: dict[str, str]) -> Requests:
+        try:
             compiled = self._core.compile_model(model, "CPU", self._settings | cache)
         except RuntimeError as error:
             raise _unreadable(self._path) from error
-        self._names = [output.any_name for output in compiled.outputs]
+        self._names = self._only or [output.any_name for output in compiled.outputs]
         requests = Requests()
         for _ in range(self.streams):
             requests.put(compiled.create_infer_request())
         return requests
-
-    def prepare(self) -> Requests:
-        """The streams for tiles of the usual shape."""
-        with self._lock:
-            self._usual_size = self._usual_size or self._requests(self._usual)
-            return self._usual_size
-
-    def run(self, tile: Array, min_score: float) -> dict[str, Array]:
-        idle = self.prepare() if tile.shape == self._usual else self._any_size
-        request = idle.get()
-        try:
-            inputs = {"pixels": tile[None], "min_score": np.array(min_score, dtype=np.float32)}
-            outputs = request.infer(inputs, share_inputs=tile.flags.writeable)
-            return dict(zip(self._names, outputs.to_tuple(), strict=True))
-        finally:
-            idle.put(request)
 
 
 def read_onnx_card(path: Path) -> ModelCard:

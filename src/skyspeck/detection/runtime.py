@@ -11,6 +11,9 @@ class Runtime(Protocol):
     streams: int
     """How many threads may usefully call `run` at once."""
 
+    def only(self, *outputs: str) -> None:
+        """From now on `run` need give no other outputs, and may skip the work for them."""
+
     def run(self, tile: Array, min_score: float) -> dict[str, Array]:
         """The candidates in one (H, W, bands) tile: `boxes` (N, 5), `scores` and `classes`.
 

@@ -18,6 +18,10 @@ class TorchRuntime:
         self.device = device
         # On a CPU torch fills the cores itself. A GPU needs other threads to read and merge meanwhile.
         self.streams = 1 if device.type != "cuda" else 3
+        self._wanted = network.outputs
+
+    def only(self, *outputs: str) -> None:
+        self._wanted = outputs
 
     @torch.no_grad()
     def run(self, tile: Array, min_score: float) -> dict[str, Array]:
@@ -25,4 +29,5 @@ class TorchRuntime:
         # cuDNN plans each new tile shape anew in each thread, which takes far longer than the tile does.
         with _ONE_AT_A_TIME, torch.backends.cudnn.flags(enabled=False):
             outputs = self.network(pixels, torch.tensor(min_score, dtype=torch.float32, device=self.device))
-        return {name: value.cpu().numpy() for name, value in zip(self.network.outputs, outputs, strict=True)}
+        named = dict(zip(self.network.outputs, outputs, strict=True))
+        return {name: named[name].cpu().numpy() for name in self._wanted}
