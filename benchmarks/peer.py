@@ -1,6 +1,6 @@
-"""The peer, Ultralytics with SAHI. `whole_scene.py` runs this file in the peer's own virtual environment.
+"""The peer, Ultralytics with SAHI. The benchmarks run this file in the peer's own virtual environment.
 
-It prints one JSON object: the seconds from opening the scene to having its objects, and their number.
+It prints one JSON object: the seconds from opening the images to having their objects, and their number.
 Imports, loading the model and a warm-up are not timed.
 """
 
@@ -24,28 +24,33 @@ from PIL import Image
 from torchvision.ops import batched_nms
 from ultralytics import YOLO
 
-TILE, OVERLAP, MIN_SCORE = 640, 64, 0.25
+OVERLAP, MIN_SCORE = 64, 0.25
 Image.MAX_IMAGE_PIXELS = None
 
 
-def export_int8(weights: Path, scene: Path) -> Path:
-    """The peer's own OpenVINO INT8 export, calibrated on tiles of the scene."""
-    exported = weights.with_name(f"{weights.stem}_int8_openvino_model")
+def export_int8(weights: Path, images: list[Path], tile: int) -> Path:
+    """The peer's own OpenVINO INT8 export, calibrated on tiles of the images."""
+    exported = weights.with_name(f"{weights.stem}_{tile}_int8_openvino_model")
     if not exported.exists():
-        model, pixels, folder = YOLO(weights), cv2.imread(str(scene)), weights.parent / "images"
+        model, folder = YOLO(weights), weights.parent / "images"
+        scenes, rng = (
+            [cv2.imread(str(path)) for path in images[:: len(images) // 48 + 1]],
+            np.random.default_rng(0),
+        )
         folder.mkdir(exist_ok=True)
-        rng = np.random.default_rng(0)
-        for number, (y, x) in enumerate(rng.integers(0, np.array(pixels.shape[:2]) - TILE, (48, 2))):
-            cv2.imwrite(str(folder / f"{number}.jpg"), pixels[y : y + TILE, x : x + TILE])
+        for number in range(48):
+            pixels = scenes[number % len(scenes)]
+            y, x = rng.integers(0, np.array(pixels.shape[:2]) - tile + 1)
+            cv2.imwrite(str(folder / f"{number}.jpg"), pixels[y : y + tile, x : x + tile])
         data = weights.with_name("calibration.yaml")
         data.write_text(
             json.dumps({"train": str(folder), "val": str(folder), "names": list(model.names.values())})
         )
-        model.export(format="openvino", int8=True, data=str(data), imgsz=TILE)
+        Path(model.export(format="openvino", int8=True, data=str(data), imgsz=tile)).rename(exported)
     return exported
 
 
-def with_sahi(model_path: Path) -> Callable[[Any], int]:
+def with_sahi(model_path: Path, tile: int) -> Callable[[Any], int]:
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 
@@ -54,25 +59,25 @@ def with_sahi(model_path: Path) -> Callable[[Any], int]:
     )
 
     def detect(image: Any) -> int:
-        result = get_sliced_prediction(image, model, slice_height=TILE, slice_width=TILE, verbose=0)
+        result = get_sliced_prediction(image, model, slice_height=tile, slice_width=tile, verbose=0)
         return len(result.object_prediction_list)
 
     return detect
 
 
-def with_plain_loop(model_path: Path) -> Callable[[Any], int]:
+def with_plain_loop(model_path: Path, tile: int) -> Callable[[Any], int]:
     model = YOLO(model_path, task="detect")
 
     def starts(length: int) -> list[int]:
-        return [*range(0, length - TILE, TILE - OVERLAP), max(0, length - TILE)]
+        return [*range(0, length - tile, tile - OVERLAP), max(0, length - tile)]
 
     def detect(image: Any) -> int:
         pixels = cv2.imread(image) if isinstance(image, str) else image
         parts = []
         for y in starts(pixels.shape[0]):
             for x in starts(pixels.shape[1]):
-                tile = pixels[y : y + TILE, x : x + TILE]
-                rows = model.predict(tile, conf=MIN_SCORE, verbose=False)[0].boxes.data
+                part = pixels[y : y + tile, x : x + tile]
+                rows = model.predict(part, imgsz=tile, conf=MIN_SCORE, verbose=False)[0].boxes.data
                 parts.append(rows + torch.tensor([x, y, x, y, 0, 0]))
         rows = torch.cat(parts)
         return len(batched_nms(rows[:, :4], rows[:, 4], rows[:, 5], 0.5))
@@ -82,20 +87,20 @@ def with_plain_loop(model_path: Path) -> Callable[[Any], int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("setup", choices=["export", "sahi", "sahi-int8", "loop-int8"])
     parser.add_argument("weights", type=Path)
-    parser.add_argument("scene", type=Path)
+    parser.add_argument("images", type=Path, help="an image, or a folder of them")
+    parser.add_argument("--setup", choices=["export", "sahi", "sahi-int8", "loop-int8"], required=True)
+    parser.add_argument("--tile", type=int, default=640)
     arguments = parser.parse_args()
-    model = (
-        arguments.weights if arguments.setup == "sahi" else export_int8(arguments.weights, arguments.scene)
-    )
-    if arguments.setup == "export":
-        print(json.dumps({"objects": 0}))
+    weights, setup, tile = arguments.weights, arguments.setup, arguments.tile
+    images = sorted(arguments.images.iterdir()) if arguments.images.is_dir() else [arguments.images]
+    model = weights if setup == "sahi" else export_int8(weights, images, tile)
+    if setup == "export":
         return
-    detect = with_plain_loop(model) if arguments.setup == "loop-int8" else with_sahi(model)
-    detect(np.zeros((TILE, TILE, 3), np.uint8))
+    detect = (with_plain_loop if setup == "loop-int8" else with_sahi)(model, tile)
+    detect(np.zeros((tile, tile, 3), np.uint8))
     start = time.perf_counter()
-    objects = detect(str(arguments.scene))
+    objects = sum(detect(str(image)) for image in images)
     print(json.dumps({"seconds": time.perf_counter() - start, "objects": objects}))
 
 

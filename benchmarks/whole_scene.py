@@ -1,134 +1,108 @@
-"""Time `skyspeck detect` beside Ultralytics with SAHI on one large scene, with peak memory.
+"""Time `skyspeck detect` beside Ultralytics with SAHI, with peak memory.
 
     python benchmarks/whole_scene.py IMAGES --model runs/tanks --peer-weights yolo26n.pt
 
-Our time is the whole command. The peer's leaves out its start-up. Run it on an idle machine.
+Our time is the whole command. The peer's leaves out its start-up, but for the one small image. Run it on an
+idle machine.
 """
 
 import argparse
-import json
 import os
 import shutil
-import statistics
-import subprocess
-import sys
 import tempfile
-import venv
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from mosaic import write_mosaic
+from mosaic import write_crowded, write_mosaic, write_small_files
+from timing import HERE, SKYSPECK, in_turns, peer_python, timed
 
 from skyspeck.core.machine import cores
 
-HERE = Path(__file__).parent
-PEER_PACKAGES = ["ultralytics", "sahi", "openvino", "nncf", "onnx"]
 SETUPS = {
     "sahi": "Peer: SAHI as installed",
     "sahi-int8": "Peer: SAHI with OpenVINO INT8",
     "loop-int8": "Peer: plain tile loop, OpenVINO INT8",
+    "command": "Peer: its own command, with start-up",
 }
+SMALL = 512
 
 
-class Timing(NamedTuple):
-    seconds: float
-    megabytes: float
-    objects: int
+class Case(NamedTuple):
+    """`write` makes the input, and the peer is timed on it in each of `setups`, on tiles of `tile` pixels."""
+
+    title: str
+    name: str
+    write: Callable[[Path], object]
+    setups: tuple[str, ...] = ("loop-int8",)
+    tile: int = 640
 
 
-def timed(command: list[object], folder: Path) -> Timing:
-    """Run a command whose last line of output is JSON. The `seconds` in that, if any, replace the clock's."""
-    # A child inherits the peak memory of its parent, so a small go-between starts it.
-    wrapper = (
-        "import resource, subprocess, sys, time; start = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], check=True);"
-        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    environment = os.environ | {"YOLO_CONFIG_DIR": str(folder)}
-    arguments = [sys.executable, "-c", wrapper, *map(str, command)]
-    run = subprocess.run(arguments, cwd=folder, env=environment, capture_output=True, text=True)
-    if run.returncode:
-        sys.exit(run.stderr)
-    *_, report, usage = run.stdout.splitlines()
-    result, (seconds, peak) = json.loads(report), map(float, usage.split())
-    return Timing(
-        result.get("seconds", seconds),
-        peak / (2**20 if sys.platform == "darwin" else 2**10),
-        result["objects"],
-    )
+def cases(images: Path, model: Path, side: int, files: int) -> dict[str, Case]:
+    def mosaic(compress: str) -> Callable[[Path], None]:
+        return lambda path: write_mosaic(images, side, path, compress)
 
+    def small(count: int) -> Callable[[Path], None]:
+        return lambda path: write_small_files(images, SMALL, count, path)
 
-def in_turns(commands: dict[str, list[object]], folder: Path, repeats: int) -> dict[str, Timing]:
-    """Median times. Taking turns spreads the machine's moods evenly. SAHI is slow, and runs once."""
-    runs: dict[str, list[Timing]] = {name: [] for name in commands}
-    for turn in range(repeats):
-        for name, command in commands.items():
-            if not turn or "SAHI" not in name:
-                runs[name].append(timed(command, folder))
+    def crowded(path: Path) -> None:
+        write_crowded(images, model, side // 2, path)
+
     return {
-        name: Timing(statistics.median(r.seconds for r in own), max(r.megabytes for r in own), own[0].objects)
-        for name, own in runs.items()
+        "uncompressed": Case(f"{side:,} px, uncompressed", "scene.tif", mosaic("none"), (*SETUPS,)[:3]),
+        "deflate": Case(f"{side:,} px, deflate", "scene.tif", mosaic("deflate")),
+        "crowded": Case(f"{side // 2:,} px, full of objects", "scene.tif", crowded),
+        "folder": Case(f"{files:,} JPEGs of {SMALL} px", "small", small(files), tile=SMALL),
+        "one": Case(f"One JPEG of {SMALL} px", "small", small(1), ("command",)),
     }
 
 
-def peer_python(folder: Path) -> Path:
-    """The peer is AGPL and brings its own libraries, so it lives in an environment of its own."""
-    python = folder.absolute() / "bin" / "python"
-    if not (python.parent / "sahi").exists():
-        venv.create(folder, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES], check=True)
-    return python
+def peer_command(python: Path, setup: str, weights: Path, given: Path, tile: int) -> list[object]:
+    if setup == "command":
+        return [python.with_name("yolo"), "predict", f"model={weights}", f"source={given}", "device=cpu"]
+    script = [python, HERE / "peer.py", weights, given, "--tile", tile, "--setup"]
+    if setup != "sahi":  # Exporting takes memory that detection does not.
+        timed([*script, "export"], weights.parent)
+    return [*script, setup]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("images", type=Path, help="a folder of scenes of one size, to make the mosaic from")
+    parser.add_argument("images", type=Path, help="a folder of scenes of one size, to make the inputs from")
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--peer-weights", type=Path, help="without them, only skyspeck is timed")
     parser.add_argument("--peer-venv", type=Path, default=HERE / ".peer")
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
-    parser.add_argument("--side", type=int, default=7680)
-    parser.add_argument("--compress", nargs="+", default=["none", "deflate"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--cases", nargs="+", choices=cases(Path(), Path(), 0, 0))
+    parser.add_argument("--side", type=int, default=15_360)
+    parser.add_argument("--files", type=int, default=2000)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    known = cases(arguments.images, arguments.model, arguments.side, arguments.files)
 
-    print(f"A tiled GeoTIFF of {arguments.side:,} px a side, on {cores()} cores.\n")
-    print("| Compression | Set-up | Seconds | Times ours | Peak MB | Objects |\n|---|---|--:|--:|--:|--:|")
+    print(f"On {cores()} cores.\n")
+    print("| Input | Set-up | Seconds | Times ours | Peak MB | Objects |\n|---|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        scene, weights = folder / "scene.tif", folder / "peer.pt"
-        for compress in arguments.compress:
-            write_mosaic(arguments.images, arguments.side, scene, compress)
+        folder, weights = Path(scratch), Path(scratch) / "peer.pt"
+        for case in (known[name] for name in arguments.cases or known):
+            shutil.rmtree(folder / "small", ignore_errors=True)
+            case.write(given := folder / case.name)
             os.sync()
-            command = [
-                Path(sys.executable).with_name("skyspeck"),
-                "detect",
-                scene,
-                "-o",
-                "found.gpkg",
-                "--json",
-            ]
-            command += ["--model", arguments.model.absolute(), "--device", "cpu", "--overwrite"]
-            commands = {"skyspeck, the whole command": command}
-            for setup in arguments.setups if arguments.peer_weights else []:
-                shutil.copyfile(arguments.peer_weights, weights)
-                command = [
-                    peer_python(arguments.peer_venv),
-                    HERE.absolute() / "peer.py",
-                    setup,
-                    weights,
-                    scene,
-                ]
-                if setup != "sahi":  # Exporting takes memory that detection does not.
-                    timed([*command[:2], "export", *command[3:]], folder)
-                commands[SETUPS[setup]] = command
+            ours = [SKYSPECK, "detect", given, "-o", "found.gpkg", "--model", arguments.model.absolute()]
+            commands = {"skyspeck, the whole command": [*ours, "--device", "cpu", "--overwrite", "--json"]}
+            for setup in case.setups if arguments.peer_weights else []:
+                if setup in arguments.setups:
+                    shutil.copyfile(arguments.peer_weights, weights)
+                    python = peer_python(arguments.peer_venv)
+                    commands[SETUPS[setup]] = peer_command(python, setup, weights, given, case.tile)
             rows = in_turns(commands, folder, arguments.repeats)
-            ours = next(iter(rows.values())).seconds
+            first = next(iter(rows.values())).seconds
             for name, (seconds, megabytes, objects) in rows.items():
-                figures = f"{seconds:.2f} | {seconds / ours:.1f}× | {megabytes:,.0f} | {objects:,}"
-                print(f"| {compress} | {name} | {figures} |", flush=True)
+                count = f"{objects:,}" if objects else ""
+                figures = f"{seconds:.2f} | {seconds / first:.1f}× | {megabytes:,.0f} | {count}"
+                print(f"| {case.title} | {name} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
