@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
 from skyspeck.networks.devices import choose_precision, mixed_precision
 from skyspeck.networks.task import Batch, Phase, Progress, Task
@@ -77,15 +76,13 @@ class Trainer:
         active = [optimiser for optimiser, own in zip(phase.optimisers, weights, strict=True) if own]
         for optimiser in active:
             self._scaler.unscale_(optimiser)
-        learning = [weight for own in weights for weight in own]
+        limit = self.task.recipe.clip or math.inf
         foreach = self.device.type != "mps"  # torch refuses it there.
-        norm = get_total_norm([weight.grad for weight in learning], foreach=foreach)
+        norm = torch.nn.utils.clip_grad_norm_([p for own in weights for p in own], limit, foreach=foreach)
         figures = torch.cat([terms.detach(), norm.to(terms)[None]])
         self.ranks.average([figures])  # So that all skip a step that one of them must.
         *values, size = figures.tolist()
         if math.isfinite(sum(values) + size):
-            if 0 < (limit := self.task.recipe.clip) < size:
-                clip_grads_with_norm_(learning, limit, norm, foreach=foreach)
             for optimiser in active:
                 self._scaler.step(optimiser)
         elif not math.isfinite(sum(values)) or self._scaler.get_scale() <= 1:
