@@ -36,6 +36,8 @@ from skyspeck.training.validation import Validation, sample_of, validate
 _CALIBRATION_CROPS = 96
 _QUICK_LOOK_GFLOP = 120
 """About how much arithmetic a validation during training may take."""
+_LEAST_GFLOP = 8
+"""A network counts as at least this much a tile, since a cheap one's time goes on moving pixels."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,8 @@ def train_model(run: Run) -> Outcome:
         f"{plan.recipe.crop} px crops, on {where} in {trainer.precision}."
     )
 
-    glimpse = sample_of(val, _QUICK_LOOK_GFLOP / max(card.gflops, 1) * (640 / card.working_scale) ** 2)
+    tiles = _QUICK_LOOK_GFLOP / max(card.gflops, _LEAST_GFLOP)
+    glimpse = sample_of(val, tiles * (640 / card.working_scale) ** 2)
 
     def quick_look() -> dict[str, float]:
         scores = validate(card, TorchRuntime(trainer.average, device), glimpse).scores
