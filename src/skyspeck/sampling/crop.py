@@ -32,18 +32,28 @@ class Crop:
 
 def warp(pixels: Array, matrix: Array, size: tuple[int, int], fill: tuple[float, ...]) -> Array:
     """Pixels through a 2×3 matrix in continuous coordinates, with `fill` beyond their edge."""
+    if pixels.shape[2] > 4:  # Splitting the bands copies them.
+        pixels, matrix = part_under(pixels, matrix, size)
     centred = matrix.copy()  # OpenCV puts a pixel's centre, not its corner, on whole numbers.
     centred[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5
-    if pixels.shape[2] > 4:  # Splitting the bands copies them, so take only the part under the crop.
-        frame = np.array([[0, 0], [size[0], 0], size, [0, size[1]]])
-        under = geometry.apply_affine(cv2.invertAffineTransform(matrix), frame)
-        x, y = np.clip(under.min(axis=0) - 2, 0, np.array(pixels.shape[1::-1]) - 1).astype(int)
-        right, bottom = np.maximum(under.max(axis=0) + 3, [x + 1, y + 1]).astype(int)
-        pixels, centred[:, 2] = pixels[y:bottom, x:right], centred @ [x, y, 1]
     fills = iter(fill)
     return in_fours(
         lambda part: cv2.warpAffine(part, centred, size, borderValue=tuple(islice(fills, 4))), pixels
     )
+
+
+def part_under(pixels: Array, matrix: Array, size: tuple[int, int]) -> tuple[Array, Array]:
+    """A view of the pixels that a warp can reach, never empty, and the matrix that warps it alike."""
+    spans = []
+    for (a, b, c), length in zip(
+        cv2.invertAffineTransform(matrix).tolist(), pixels.shape[1::-1], strict=True
+    ):
+        centre, reach = c + (a * size[0] + b * size[1]) / 2, (abs(a) * size[0] + abs(b) * size[1]) / 2 + 2
+        start = min(max(int(centre - reach), 0), length - 1)
+        spans.append(slice(start, max(int(centre + reach), start) + 1))
+    moved = matrix.copy()
+    moved[:, 2] = matrix @ [spans[0].start, spans[1].start, 1]
+    return pixels[spans[1], spans[0]], moved
 
 
 def recoloured(pixels: Array, colours: Array) -> Array:

@@ -79,18 +79,28 @@ class Sampler:
 
     def crops(self, step: int, stream: int = 0) -> list[Crop]:
         """A batch. Each `stream`, such as each of several processes, has its own."""
-        rng, recipe = self._begin(step, stream), self.recipe
-        groups = [
-            quarter_sizes(rng, self.side, recipe.translation) if pieced else [(self.side, self.side)]
-            for pieced in rng.random(recipe.batch) < recipe.mosaic
-        ]
-        made = (self._crop(rng, cut) for cut in self._choose(rng, [size for each in groups for size in each]))
-        return [mosaic(list(islice(made, 4))) if len(group) > 1 else next(made) for group in groups]
+        rng, pieced, cuts = self._draw(step, stream)
+        made = (self._crop(rng, cut) for cut in cuts)
+        return [mosaic(list(islice(made, 4))) if in_four else next(made) for in_four in pieced]
 
-    def _begin(self, step: int, stream: int) -> np.random.Generator:
+    @property
+    def only_cuts(self) -> bool:
+        """Whether every crop is one warp and one change of colour, with no mosaic and no degradation."""
+        return self.recipe.coarsen == 1 and not self.recipe.mosaic
+
+    def cuts(self, step: int, stream: int = 0) -> list[Cut]:
+        """What `crops` would be made from."""
+        return self._draw(step, stream)[2]
+
+    def _draw(self, step: int, stream: int) -> tuple[np.random.Generator, Array, list[Cut]]:
+        """The step's generator, which of its crops are mosaics, and four cuts for those or else one."""
         if self._pool.advance(step):
             self._index()
-        return np.random.default_rng([self.seed, step, stream])
+        rng, recipe, side = np.random.default_rng([self.seed, step, stream]), self.recipe, self.side
+        pieced, sizes = rng.random(recipe.batch) < recipe.mosaic, []
+        for in_four in pieced:
+            sizes += quarter_sizes(rng, side, recipe.translation) if in_four else [(side, side)]
+        return rng, pieced, self._choose(rng, sizes)
 
     def _index(self) -> None:
         """Running totals of weight, so that a draw is one search. Rare classes are drawn more often."""

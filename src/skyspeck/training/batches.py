@@ -1,23 +1,46 @@
-"""Crops, stacked into tensors."""
+"""A step's crops, as tensors."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from skyspeck.core.objects import Objects
 from skyspeck.networks.task import Batch
 from skyspeck.sampling.crop import Crop
+from skyspeck.sampling.on_device import make_crops
+from skyspeck.sampling.sampler import Cut, Sampler
+
+
+def make_batch(sampler: Sampler, step: int, stream: int, device: torch.device, with_sharp: bool) -> Batch:
+    if device.type == "cuda" and sampler.only_cuts:
+        return cut_on_device(sampler.cuts(step, stream), sampler.bands.mean, device)
+    return collate(sampler.crops(step, stream), with_sharp)
+
+
+def cut_on_device(cuts: Sequence[Cut], fill: tuple[float, ...], device: torch.device) -> Batch:
+    pixels, labelled = make_crops(cuts, fill, device)
+    return Batch(pixels, *_padded([cut.objects for cut in cuts]), labelled).to(device)
 
 
 def collate(crops: Sequence[Crop], with_sharp: bool) -> Batch:
-    most = max(1, *(len(crop.objects) for crop in crops))
-    boxes = np.tile(np.array([0, 0, 1, 1, 0], dtype=np.float32), (len(crops), most, 1))
-    classes, ignored = np.full((len(crops), most), -1), np.zeros((len(crops), most), dtype=bool)
-    for row, objects in enumerate(crop.objects for crop in crops):
+    sharp = [crop.sharp for crop in crops if with_sharp and crop.sharp is not None]
+    return Batch(
+        torch.from_numpy(np.stack([crop.pixels for crop in crops])),
+        *_padded([crop.objects for crop in crops]),
+        torch.from_numpy(np.stack([crop.labelled for crop in crops])),
+        torch.from_numpy(np.stack(sharp)) if sharp else None,
+    )
+
+
+def _padded(sets: Sequence[Objects]) -> tuple[Tensor, Tensor, Tensor]:
+    """A batch's `boxes`, `classes` and `ignored`."""
+    shape = len(sets), max(1, *map(len, sets))
+    boxes = np.tile(np.array([0, 0, 1, 1, 0], dtype=np.float32), (*shape, 1))
+    classes, ignored = np.full(shape, -1), np.zeros(shape, dtype=bool)
+    for row, objects in enumerate(sets):
         boxes[row, : len(objects)] = objects.boxes
         classes[row, : len(objects)] = objects.classes
         ignored[row, : len(objects)] = objects.difficult
-    pixels, labelled = np.stack([crop.pixels for crop in crops]), np.stack([crop.labelled for crop in crops])
-    sharp = [crop.sharp for crop in crops if with_sharp and crop.sharp is not None]
-    columns = [pixels, boxes, classes, ignored, labelled, *([np.stack(sharp)] if sharp else [])]
-    return Batch(*(torch.from_numpy(column) for column in columns))
+    return torch.from_numpy(boxes), torch.from_numpy(classes), torch.from_numpy(ignored)

@@ -17,7 +17,7 @@ from skyspeck.core.notes import note
 from skyspeck.core.progress import progress_bar
 from skyspeck.networks.task import Progress
 from skyspeck.sampling.sampler import Sampler
-from skyspeck.training.batches import collate
+from skyspeck.training.batches import make_batch
 from skyspeck.training.budget import Budget
 from skyspeck.training.checkpoint import Record, write_checkpoint
 from skyspeck.training.divergence import Watch
@@ -93,7 +93,7 @@ class Loop:
     def _step(self, progress: Progress) -> float:
         trainer, record, rank = self._trainer, self._record, self._ranks.rank
         trainer.seed(hash((self._sampler.seed, record.step)) ^ rank)
-        batch = collate(self._sampler.crops(record.step, rank), trainer.task.needs_sharp)
+        batch = make_batch(self._sampler, record.step, rank, trainer.device, trainer.task.needs_sharp)
         losses = trainer.step(batch, progress)
         record.step += 1
         self._watch.see(record.step, losses, trainer.learnt)

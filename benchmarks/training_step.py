@@ -1,0 +1,139 @@
+"""Train for a short while, and print where the time goes.
+
+    python benchmarks/training_step.py train.json --val val.json --minutes 1
+
+Setting up, quick validations and export cost the same in a run of any length. So the last column works out,
+from the same timings, the shares of a run of `--whole` minutes.
+"""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import skyspeck
+from skyspeck.networks.muon import Muon
+from skyspeck.networks.speck import task as speck
+from skyspeck.training import batches, loop, run, trainer
+
+PASSES = ("forward and losses", "backward")
+SET_UP, QUICK, CHECKPOINTS, EXPORT = "setting up", "quick validations", "checkpoints", "export and validation"
+PARTS = [
+    (torch.Tensor, "backward", PASSES[1]),
+    (loop, "make_batch", "crops"),
+    (batches, "collate", "collation"),
+    (speck, "make_targets", "targets"),
+    (torch.nn.utils, "clip_grad_norm_", "clipping"),
+    (Muon, "step", "Muon"),
+    (torch.amp.GradScaler, "step", "other optimisers"),
+    (torch, "_foreach_lerp_", "weight average"),
+    (loop.Loop, "_train", "rest of the loop"),
+    (loop.Loop, "__init__", SET_UP),
+    (loop.Loop, "_save", CHECKPOINTS),
+    (run, "validate", QUICK),
+    (run, "_write_model", EXPORT),
+]
+
+
+class Stopwatch:
+    """Gives each moment to the innermost part under way, or to a part that holds all within it."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.seconds: Counter[str] = Counter()
+        self.calls: Counter[str] = Counter()
+        self._clock, self._last, self._open = clock, clock(), [""]
+
+    def _lap(self) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        now = self._clock()
+        self.seconds[self._open[-1] or SET_UP] += now - self._last
+        self._last = now
+
+    @contextmanager
+    def part(self, name: str) -> Iterator[None]:
+        self._lap()
+        self.calls[name] += 1
+        self._open.append(self._open[-1] if self._open[-1] in (SET_UP, QUICK, EXPORT, "Muon") else name)
+        try:
+            yield
+        finally:
+            self._lap()
+            self._open.pop()
+
+    def watch(self, owner: Any, attribute: str, name: str) -> None:
+        setattr(owner, attribute, self.part(name)(getattr(owner, attribute)))
+
+
+def watch_forward(stopwatch: Stopwatch) -> None:
+    """Every task's objective, and nothing else, runs under mixed precision."""
+    plain = trainer.mixed_precision
+
+    @contextmanager
+    def timed(*arguments: Any) -> Iterator[None]:
+        with stopwatch.part(PASSES[0]), plain(*arguments):
+            yield
+
+    trainer.mixed_precision = timed
+
+
+def longer_run(stopwatch: Stopwatch, seconds: float) -> dict[str, float]:
+    """Seconds of each part in a run with this budget, which export comes on top of."""
+    spent, calls = stopwatch.seconds, stopwatch.calls
+    each = {name: spent[name] / max(1, calls[name]) for name in (QUICK, CHECKPOINTS)}
+    saves = seconds / max(loop._SECONDS_A_CHECKPOINT, each[CHECKPOINTS] / loop._CHECKPOINT_SHARE)
+    fixed = {SET_UP: spent[SET_UP], QUICK: each[QUICK] * (loop._VALIDATIONS - 1)}
+    fixed[CHECKPOINTS] = each[CHECKPOINTS] * saves
+    steps = {name: value for name, value in spent.items() if name not in (*fixed, EXPORT)}
+    factor = (seconds - sum(fixed.values())) / sum(steps.values())
+    return {name: value * factor for name, value in steps.items()} | fixed | {EXPORT: spent[EXPORT]}
+
+
+def report(stopwatch: Stopwatch, steps: int, whole: float) -> None:
+    spent, longer = stopwatch.seconds, longer_run(stopwatch, 60 * whole)
+    in_step = {name: spent[name] for name in spent if name not in (SET_UP, QUICK, CHECKPOINTS, EXPORT)}
+    columns = in_step, spent, longer
+    print(f"{f'{steps:,} steps':24}{'seconds':>9}{'ms a step':>11}", end="")
+    print(f"{'a step':>12}{'this run':>12}{f'{whole:g} minutes':>12}")
+    rows = {name: [name] for name in sorted(spent, key=lambda name: (name not in in_step, -spent[name]))}
+    rows["outside the two passes"] = [name for name in spent if name not in PASSES]
+    for label, names in rows.items():
+        sums = [sum(column.get(name, 0) for name in names) for column in columns]
+        shares = "".join(f"{a / sum(b.values()):12.1%}" for a, b in zip(sums, columns, strict=True))
+        print(f"{label:24}{sums[1]:9.2f}{1000 * sums[0] / steps:11.2f}{shares}")
+    if not stopwatch.calls[QUICK]:
+        print("The run was too short for a quick validation, so none is counted. Use --minutes 1.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--val", type=Path)
+    parser.add_argument("--arch", default="speck")
+    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--whole", type=float, default=10)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    options = vars(parser.parse_args())
+
+    whole = options.pop("whole")
+    stopwatch = Stopwatch(time.process_time if options.pop("cpu_time") else time.perf_counter)
+    watch_forward(stopwatch)
+    for part in PARTS:
+        stopwatch.watch(*part)
+    with tempfile.TemporaryDirectory() as scratch:
+        trained = skyspeck.train(output=Path(scratch) / "run", **options)
+    report(stopwatch, trained.card.training["steps"], whole)
+
+
+if __name__ == "__main__":
+    main()
