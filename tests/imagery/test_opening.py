@@ -307,8 +307,10 @@ from skyspeck.imagery.opening import open_scene
 handle.cores = lambda: 4
 scene = adapt(open_scene(sys.argv[1]), Bands())
 scene.read(Region(0, 0, 64, 64))
+scene.close()
 heavy = {"cv2", "pyproj", "scipy"} & set(sys.modules)
 print(heavy, rasterio.env.get_gdal_config("GDAL_CACHEMAX"), flush=True)
+scene.read(Region(0, 0, 64, 64))
 child = os.fork() if hasattr(os, "fork") else None
 if child:
     os.waitpid(child, 0)
@@ -320,5 +322,5 @@ def test_the_plain_path_is_light_bounded_and_survives_a_fork(tmp_path, monkeypat
     monkeypatch.delenv("GDAL_CACHEMAX", raising=False)
     path = write_raster(tmp_path / "a.tif", noise(), **LOSSLESS["deflate.tif"], **UTM)
     first, *sums = run_python(PLAIN, path).splitlines()
-    assert first == f"set() {16 * 2**20}"
+    assert first == f"set() {128 * 2**20}"
     assert sums == [str(noise().sum())] * (1 if sys.platform == "win32" else 2)

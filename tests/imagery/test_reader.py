@@ -139,3 +139,15 @@ def test_two_threads_that_want_the_same_blocks_decode_one_each_at_once():
     with ThreadPoolExecutor(2) as pool:
         for pixels in pool.map(blocks.read, [Region(7, 0, 2, 1)] * 2):
             assert pixels.ravel().tolist() == [0, 8]
+
+
+def test_a_closed_scene_is_read_again_unless_its_file_has_changed(tmp_path):
+    pixels = noise()
+    pixels[:48] = 7
+    scene = open_scene(write_raster(tmp_path / "a.tif", pixels, nodata=7, sparse_ok=True, **DEFLATE))
+    scene.close()
+    with scene:
+        assert np.array_equal(scene.read().pixels, pixels)
+    write_raster(tmp_path / "a.tif", noise(200, 200), **DEFLATE)
+    with pytest.raises(ImageError, match=r"a\.tif changed"):
+        scene.read()

@@ -73,9 +73,6 @@ def degrade(
         overwrite: Replace the output if it is a file that exists.
     """
     from skyspeck.core.errors import SettingsError
-    from skyspeck.datasets.coarsening import coarsened
-    from skyspeck.datasets.loading import load_dataset
-    from skyspeck.datasets.saving import check_destination, save_dataset
     from skyspeck.imagery.degradation import check_degradation, exact_factor
     from skyspeck.imagery.finding import is_only_imagery
 
@@ -88,6 +85,10 @@ def degrade(
             raise SettingsError(f"{data} holds no labels, but options for labels were given. Leave them out.")
         count = _degrade_images(str(data), Path(output), (scale, preset, seed), aoi, bands, gsd, overwrite)
         return Degraded(str(output), count, None, scale, preset, seed)
+    from skyspeck.datasets.coarsening import coarsened
+    from skyspeck.datasets.loading import load_dataset
+    from skyspeck.datasets.saving import check_destination, save_dataset
+
     check_destination(output, to, None, 0, overwrite)
     dataset = load_dataset(
         data,

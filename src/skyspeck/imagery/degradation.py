@@ -15,7 +15,7 @@ from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery import impairments as steps
 from skyspeck.imagery.ground import rescaled
 from skyspeck.imagery.levels import sample_pixels, value_range
-from skyspeck.imagery.resizing import cast, filterable
+from skyspeck.imagery.resizing import cast, fill_blanks, filterable
 from skyspeck.imagery.scene import DerivedScene, Scene, Window, grid, make_window, padded, slices
 
 MOST_FACTOR = 64
@@ -224,7 +224,9 @@ class _Degraded(DerivedScene):
         low, high = (
             value_range(sample) if len(sample) and self.info.dtype != "uint8" else (zeros, zeros + 255)
         )
-        return (low, high), sample.clip(low, high).mean(axis=0) if len(sample) else zeros
+        bands = zip(sample.T, low, high, strict=True)
+        means = np.array([band.clip(*limits).mean() for band, *limits in bands]) if len(sample) else zeros
+        return (low, high), means
 
     def _make_block(self, x: int, y: int) -> Window:
         step, sharp, (levels, means) = self._step, self.source.info, self._statistics
@@ -246,7 +248,7 @@ class _Degraded(DerivedScene):
 
         pixels, dtype = window.pixels, window.pixels.dtype
         if window.valid is not None:
-            pixels = np.where(window.valid[..., None], pixels, cast(means, dtype))
+            fill_blanks(pixels, window.valid, cast(means, dtype))
         pixels = block_of(_blurred(pixels, self._conditions))
         rng, coarse = np.random.default_rng((*self._seed, x, y, 1)), Region(x, y, width, height)
         pixels = _after_blur(pixels, coarse, self._conditions, levels, means.mean(), rng, dtype)

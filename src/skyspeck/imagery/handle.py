@@ -22,7 +22,7 @@ from skyspeck.imagery.finding import is_url, plain_path
 DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "BMP", "WEBP"]
 BLOCK_CACHE_BYTES = 128 << 20
 # Enough where decoded blocks are held outside GDAL.
-_SMALL_BLOCK_CACHE_BYTES = 16 << 20
+SMALL_BLOCK_CACHE_BYTES = 16 << 20
 
 _MOST_THREADS = 8
 # rasterio decodes tags, and the CRS's name, as UTF-8.
@@ -41,6 +41,7 @@ _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 _opening = threading.Lock()
 _forked = False
 _cache_bytes = 0
+_cache_needs: dict[object, int] = {}
 _inherited: list[Any] = []
 
 
@@ -51,24 +52,26 @@ class Handle:
         label: The path or URL as messages give it.
         name: The last part of that.
         path: The file, if it is a local one.
-        own_file: Whether that file is ours to open as often as we like.
+        borrowed: Whether the dataset is the caller's.
+        own_file: Whether it is a local file that is ours to open as often as we like.
         parallel: Whether a thread that finds the dataset in use opens another, rather than wait.
     """
 
     def __init__(self, source: Any) -> None:
         """`source` is a path, a URL, or a rasterio dataset, which stays its owner's to close."""
-        self._borrowed = not isinstance(source, str)
+        self.borrowed = not isinstance(source, str)
         self._source = source
         self._idle: list[Any] = []
         self._opened: list[Any] = []
         self._version: tuple[int, int] | None = None
-        self._location = source.name if self._borrowed else source
+        self._location = source.name if self.borrowed else source
         remote = is_url(self._location)
         self.label = str(plain_path(self._location)) if remote else self._location
         self.path = None if remote else Path(self._location)
         self.name = plain_path(self._location).name if self.path is None else self.path.name
-        self.own_file, self.parallel = not (remote or self._borrowed), False
-        wanted = {} if self._borrowed else _REMOTE if remote else _LOCAL
+        self._file = self._location if self.path is None else str(self.path.absolute())
+        self.own_file, self.parallel = not (remote or self.borrowed), False
+        wanted = {} if self.borrowed else _REMOTE if remote else _LOCAL
         # Reading takes turns with inference, which has the other half of the cores.
         wanted = {**wanted, "GDAL_NUM_THREADS": str(min(max(1, cores() // 2), _MOST_THREADS))}
         self._options = {key: value for key, value in wanted.items() if key not in os.environ}
@@ -84,7 +87,7 @@ class Handle:
         options = {**self._options, "GDAL_NUM_THREADS": "1"} if _forked else self._options
         with nullcontext() if self.parallel else self.lock, rasterio.Env(**options):
             with self.lock:
-                dataset = self._source if self._borrowed else self._idle.pop() if self._idle else self._open()
+                dataset = self._source if self.borrowed else self._idle.pop() if self._idle else self._open()
             try:
                 if dataset.closed:
                     raise ImageError(f"{self.label} has been closed. Pass an open dataset, or its path.")
@@ -100,7 +103,7 @@ class Handle:
                 with self.lock:
                     if dataset in self._opened:
                         self._idle.append(dataset)
-                    elif not self._borrowed:
+                    elif not self.borrowed:
                         dataset.close()
 
     def skip_georeference(self) -> None:
@@ -112,14 +115,14 @@ class Handle:
         """The local file's own bytes."""
         try:
             self.require_unchanged()
-            return open(self._location, "rb", buffering=0)  # noqa: PTH123
+            return open(self._file, "rb", buffering=0)  # noqa: PTH123
         except OSError as error:
             raise ImageError(f"{self.label} can't be read: {error.strerror}.") from error
 
     def require_unchanged(self) -> None:
         """Refuse a local file that is no longer as it was first opened, lest two versions be mixed."""
         try:
-            status = os.stat(self._location)  # noqa: PTH116
+            status = os.stat(self._file)  # noqa: PTH116
         except OSError as error:
             raise ImageError(f"{self.label} can't be read: {error.strerror}.") from error
         version = status.st_size, status.st_mtime_ns
@@ -140,13 +143,13 @@ class Handle:
                 dataset.close()
 
     def _open(self) -> Any:
-        bound_block_cache(_SMALL_BLOCK_CACHE_BYTES)
+        bound_block_cache()
         if self.path is not None:
             _check_file(self.path)
             self.require_unchanged()
         drivers = ["VRT"] if self.name.lower().endswith(".vrt") else DRIVERS
         # An absolute path can't be taken for a URL, or for one of GDAL's prefixes.
-        location = f"/vsicurl/{self._location}" if self.path is None else str(self.path.absolute())
+        location = f"/vsicurl/{self._location}" if self.path is None else self._file
         try:
             # The filters of `warnings` belong to the whole process.
             with _opening, warnings.catch_warnings():
@@ -203,12 +206,26 @@ def gdal_window(region: Region) -> rasterio.windows.Window:
     return rasterio.windows.Window(*region)
 
 
-def bound_block_cache(most_bytes: int = BLOCK_CACHE_BYTES) -> None:
-    """Give GDAL the most that has been asked for. Its own bound is 5% of the machine's memory."""
+def bound_block_cache() -> None:
+    """GDAL's own bound is 5% of the machine's memory, in every process."""
     global _cache_bytes
-    if most_bytes > _cache_bytes and "GDAL_CACHEMAX" not in os.environ:
-        _cache_bytes = most_bytes
-        rasterio.env.set_gdal_config("GDAL_CACHEMAX", most_bytes)
+    wanted = max(_cache_needs.copy().values(), default=BLOCK_CACHE_BYTES)
+    if wanted != _cache_bytes and "GDAL_CACHEMAX" not in os.environ:
+        _cache_bytes = wanted
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", wanted)
+
+
+@contextmanager
+def block_cache(most_bytes: int = BLOCK_CACHE_BYTES) -> Iterator[None]:
+    """State a need for GDAL's one cache. While there are any, it is as large as the largest."""
+    key = object()
+    _cache_needs[key] = most_bytes
+    try:
+        bound_block_cache()
+        yield
+    finally:
+        del _cache_needs[key]
+    bound_block_cache()
 
 
 def _start_of(path: Path) -> bytes:

@@ -1,5 +1,7 @@
 """The range of a scene's values, from a bounded sample of its valid pixels."""
 
+from functools import reduce
+
 import numpy as np
 
 from skyspeck.core.geometry import Array
@@ -42,10 +44,12 @@ def _valid_pixels(scene: Scene, region: Region, most: int) -> Array:
     )
     pixels = _thinned(pixels, max(most, 64))
     bands = np.ascontiguousarray(pixels.T)
-    unfit = np.isin(bands[0], _FILLERS, kind="sort") & (bands == bands[0]).all(axis=0)
+    unfit = reduce(np.logical_or, (bands[0] == filler for filler in _FILLERS)) & (bands == bands[0]).all(
+        axis=0
+    )
     if pixels.dtype.kind == "f":
         unfit |= ~(np.abs(bands) < 1e30).all(axis=0)
-    return pixels[~unfit] if unfit.any() else pixels
+    return pixels.compress(~unfit, axis=0) if unfit.any() else pixels
 
 
 def _thinned(pixels: Array, most: int) -> Array:

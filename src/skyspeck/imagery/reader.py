@@ -1,7 +1,7 @@
 """A file's stored pixels, by the quickest way that suits how they are stored."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,13 @@ from skyspeck.core.geometry import Array
 from skyspeck.core.scene_info import Region, SceneInfo
 from skyspeck.imagery import jpeg, tiff
 from skyspeck.imagery.blocks import Blocks, Decode
-from skyspeck.imagery.handle import BLOCK_CACHE_BYTES, Handle, bound_block_cache, gdal_window
+from skyspeck.imagery.handle import (
+    BLOCK_CACHE_BYTES,
+    SMALL_BLOCK_CACHE_BYTES,
+    Handle,
+    block_cache,
+    gdal_window,
+)
 from skyspeck.imagery.layout import Layout
 from skyspeck.imagery.resizing import take_bands
 from skyspeck.imagery.strips import Strips
@@ -35,6 +41,7 @@ class Reader:
         with handle.use() as dataset:
             dtype = layout.dtype if layout.palette is None else dataset.dtypes[0]
             self._stored = replace(info, bands=len(layout.indexes), dtype=dtype)
+            self._driver = dataset.driver
             self._shape = info.height, info.width, dataset.count
             # How to read a part of the scene, and all of it.
             self._part, self._whole = self._choose(dataset, layout.masked)
@@ -47,22 +54,27 @@ class Reader:
         try:
             return self._interleaved(region, size)
         except ImageError as error:
-            if not (self._handle.path and jpeg.may_ignore(error, self._handle.path)):
+            if not (
+                self._driver == "JPEG" and self._handle.path and jpeg.may_ignore(error, self._handle.path)
+            ):
                 raise
         self._handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING=None)
         self._handle.close()
         return self._interleaved(region, size)
 
     def close(self) -> None:
-        self._closing.close()
+        # In a forked child, a lock may be held by a thread that is not there.
+        if self.process == os.getpid():
+            self._closing.close()
 
     def _choose(self, dataset: Any, masked: bool) -> tuple[Decode, Decode]:
         handle, gdal, (height, width, count) = self._handle, self.through_gdal, self._shape
         (rows, columns), driver = dataset.block_shapes[0], dataset.driver
         pixel_bytes = count * np.dtype(dataset.dtypes[0]).itemsize
         modest = handle.own_file and rows * columns * pixel_bytes <= _MOST_PARALLEL_BYTES
-        if masked or not modest or driver not in ("GTiff", *SEQUENTIAL):
-            bound_block_cache()
+        if not handle.borrowed:
+            small = modest and not masked and driver in ("GTiff", *SEQUENTIAL)
+            self._closing.enter_context(block_cache(SMALL_BLOCK_CACHE_BYTES if small else BLOCK_CACHE_BYTES))
         if driver == "JPEG":
             # Where data is missing, libjpeg only warns and paints grey.
             handle.configure(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE")
@@ -111,9 +123,10 @@ class Reader:
         return stored
 
     def _whole_jpeg(self, region: Region) -> Array:
-        with self._handle.open_file() as file:
-            small = os.fstat(file.fileno()).st_size <= _MOST_JPEG_BYTES
-            pixels = jpeg.decode_jpeg(file.read(), self._shape) if small else None
+        pixels = None
+        with self._handle.open_file() as file, suppress(OSError):
+            if os.fstat(file.fileno()).st_size <= _MOST_JPEG_BYTES:
+                pixels = jpeg.decode_jpeg(file.read(), self._shape)
         if pixels is None:
             return self.through_gdal(region)
         return take_bands(pixels, [index - 1 for index in self._indexes])

@@ -88,11 +88,11 @@ class Tiles:
         except (OSError, ValueError, OverflowError):
             return b""
 
-    def _unpack(self, data: bytes) -> Array | None:
+    def _unpack(self, data: bytes | bytearray) -> Array | None:
         if self._colours:
             # The tables are an image with no scan, so their end and the tile's start are left out.
             whole = self._tables[:-2] + data[2:] if self._tables else data
-            return decode_jpeg(whole, self._shape, self._colours)
+            return decode_jpeg(bytes(whole), self._shape, self._colours)
         if self._compression:
             import deflate
 

@@ -16,7 +16,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from skyspeck.core.errors import OutputError
 from skyspeck.core.notes import counted
 from skyspeck.core.scene_info import Region, SceneInfo
-from skyspeck.imagery.handle import bound_block_cache, gdal_window
+from skyspeck.imagery.handle import block_cache, gdal_window
 from skyspeck.imagery.metadata import tags_for
 from skyspeck.imagery.scene import Scene, Window, grid
 
@@ -72,9 +72,8 @@ def write_scene(
     which bands are red, green and blue; three bands are so by default.
     """
     driver = check_writable(path, info)
-    bound_block_cache()
     try:
-        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), warnings.catch_warnings():
+        with block_cache(), rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), warnings.catch_warnings():
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
             if driver == "GTiff":
                 _write_geotiff(path, info, pieces, rgb)
