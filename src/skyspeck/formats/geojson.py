@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import shapely
 
 from skyspeck.core.errors import LabelError
 from skyspeck.core.geometry import Array
-from skyspeck.formats import features
+from skyspeck.formats import features, lonlat
 from skyspeck.formats.labels import outlines_from
 from skyspeck.formats.layers import Layer
 from skyspeck.formats.results import Results, fill
@@ -82,13 +83,17 @@ def _shapes(geometries: list[Any]) -> Array:
 
 
 def write(path: Path, results: Results) -> None:
-    fields = features.fields(results)
+    fields, by_gdal = features.fields(results), lonlat.suits_gdal(results)
     properties = ",".join(f'"{name}":%s' for name in fields)
     template = ',\n{"type":"Feature","properties":{' + properties + '},"geometry":%s}'
     with path.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[')
         for number, (scene, objects) in enumerate(results.batches()):
-            batch = features.features(scene, objects, features.LONLAT, fields)
+            if by_gdal and (place := scene.georeference):
+                batch = features.features(scene, objects, place.crs, fields)
+                batch = replace(batch, rings=lonlat.through_gdal(batch.rings, place.crs))
+            else:
+                batch = features.features(scene, objects, features.LONLAT, fields)
             text = fill(template, *map(_as_json, batch.columns.values()), _geometries(batch))
             file.write(text if number else text[1:])
         file.write("\n]}\n")
