@@ -32,6 +32,20 @@ def test_tiles_hold_their_pixels_their_place_and_each_object_once(ships, tmp_pat
         assert [tile.bounds.left, tile.bounds.top] == on_map([128, 64])
 
 
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("bands", [1, 3])
+def test_plain_tiles_are_exact_pngs_and_blank_ones_are_left_out(tmp_path, bands):
+    pixels = noise(64, 192)[..., :bands] | 1
+    pixels[:, 96:] = 0
+    write_raster(tmp_path / "a.tif", pixels, nodata=0)
+    convert(put(tmp_path / "a.txt", "0 0.1 0.5 0.1 0.2"), output=tmp_path / "out", tile=64)
+    tiles = load_dataset(tmp_path / "out").scenes
+    assert [tile.info.name for tile in tiles] == ["images/a__1__0___0.png", "images/a__1__64___0.png"]
+    for tile, x in zip(tiles, (0, 64), strict=True):
+        with rasterio.open(tile.location) as file:
+            assert (file.read().transpose(1, 2, 0) == pixels[:, x : x + 64]).all()
+
+
 def test_overlapping_tiles_beside_one_label_file(ships, tmp_path):
     convert(ships, output=tmp_path / "tiles.json", tile=128, overlap=56)
     assert [len(scene.objects) for scene in load_dataset(tmp_path / "tiles.json").scenes] == [1, 2]

@@ -53,7 +53,7 @@ class Catalogue:
     def infos(self, numbers: Iterable[int]) -> list[SceneInfo]:
         numbers = list(numbers)
         new = {number: self.images[number] for number in numbers if number not in self._infos}
-        if len(new) < _WORTH_THREADS:
+        if len(new) < _WORTH_THREADS or cores() == 1:
             self._infos.update(zip(new, map(self._describe, new.values()), strict=True))
         else:
             with ThreadPoolExecutor(cores()) as pool:

@@ -1,7 +1,7 @@
 """Writing a dataset: its labels in any format, and its images."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,11 +18,14 @@ from skyspeck.formats.labels import relative_path
 from skyspeck.formats.writing import FORMATS, Format, check_output, choose_format, replacing, write_draft
 from skyspeck.imagery.finding import IMAGE_SUFFIXES, is_url
 from skyspeck.imagery.ground import cropped
-from skyspeck.imagery.scene import Window
+from skyspeck.imagery.scene import Scene
 from skyspeck.imagery.side_files import AFTER_NAME, AFTER_STEM
 from skyspeck.imagery.writing import pieces_of, write_scene
 
 SMALLEST_TILE = 16
+
+# A larger tile is written piece by piece, if its objects show that it is needed.
+_LARGEST_HELD = 8192
 
 
 @dataclass
@@ -165,12 +168,10 @@ def _with_images(dataset: Dataset, folder: Path, tile: int | None, overlap: int)
                 # DOTA's tools name a tile so, and results on such tiles find their way back to the scene.
                 name = f"{stem}__1__{region.x}___{region.y}" if tile else str(stem)
                 info = replace(cropped(scene.info, region), name=name + _suffix(scene.info))
-                pieces: Iterable[tuple[Region, Window]] = pieces_of(pixels, region)
-                if tile and not len(objects):
-                    pieces = list(pieces)
-                    if all(_is_blank(window) for _, window in pieces):
-                        continue
-                write_scene(folder / info.name, info, pieces, pixels.rgb)
+                if tile is None or (len(objects) and max(region[2:]) > _LARGEST_HELD):
+                    write_scene(folder / info.name, info, pieces_of(pixels, region), pixels.rgb)
+                elif not _write_tile(folder / info.name, info, pixels, region, needed=len(objects) > 0):
+                    continue
                 yield SceneObjects(info, objects)
 
 
@@ -207,8 +208,18 @@ def _suffix(info: SceneInfo) -> str:
     return ".png" if plain else ".tif"
 
 
-def _is_blank(window: Window) -> bool:
-    return window.valid is not None and not window.valid.any()
+def _write_tile(path: Path, info: SceneInfo, scene: Scene, region: Region, needed: bool) -> bool:
+    """Write a tile, unless it is blank and not `needed`. Returns whether it was written."""
+    window = scene.read(region)
+    if window.valid is None and path.suffix == ".png":
+        import cv2  # GDAL takes nearly three times as long over a PNG.
+
+        path.write_bytes(cv2.imencode(".png", window.pixels[..., ::-1])[1].tobytes())
+    elif needed or window.valid is None or window.valid.any():
+        write_scene(path, info, [(region._replace(x=0, y=0), window)], scene.rgb)
+    else:
+        return False
+    return True
 
 
 def _copy(source: Path, target: Path) -> None:

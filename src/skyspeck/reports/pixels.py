@@ -11,6 +11,8 @@ from skyspeck.imagery.scene import Scene
 BLANK = (16, 20, 26)
 """The colour of ground with no data."""
 
+_PIXELS_AT_ONCE = 12_000_000
+
 
 def fitted(width: int, height: int, max_side: float) -> tuple[int, int]:
     """The size shrunk, if need be, so that neither side is over `max_side`."""
@@ -19,11 +21,20 @@ def fitted(width: int, height: int, max_side: float) -> tuple[int, int]:
 
 
 def read_rgb(display: Scene, region: Region | None, size: tuple[int, int]) -> Array:
-    """A fresh (height, width, 3) array from a scene that `to_display` gave."""
-    window = display.read(region, size)
-    pixels = np.array(window.pixels, order="C")
-    if window.valid is not None:
-        pixels[~window.valid] = BLANK
+    """A fresh (height, width, 3) array, no larger than the region, from a scene that `to_display` gave.
+
+    A large region is shrunk in bands of whole rows. That is far quicker, and true to half a scene pixel.
+    """
+    x, y, width, height = region or (0, 0, display.info.width, display.info.height)
+    pixels, shrink = np.empty((size[1], size[0], 3), np.uint8), height / size[1]
+    step = max(1, int(_PIXELS_AT_ONCE / (width * shrink)))
+    for top in range(0, size[1], step):
+        band = pixels[top : top + step]
+        start, end = round(top * shrink), round((top + len(band)) * shrink)
+        window = display.read(Region(x, y + start, width, end - start), (size[0], len(band)))
+        band[:] = window.pixels
+        if window.valid is not None:
+            band[~window.valid] = BLANK
     return pixels
 
 
