@@ -1,5 +1,6 @@
 """Which detections lie near which labels, and how near, over all scenes at once."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -115,13 +116,14 @@ def _neighbours(
 ) -> tuple[Array, Array]:
     """Rows of the upright boxes that meet within one scene.
 
-    The scenes are laid side by side, so that one search serves however many there are.
+    The scenes are laid out in a square, so that one search serves them all. A long row would index badly.
     """
     if not len(first) or not len(second):
         return np.empty(0, np.int64), np.empty(0, np.int64)
     stride = np.ceil(4 * max(np.abs(first).max(), np.abs(second).max())) + 1
     first, second = first.copy(), second.copy()
-    first[:, 0] += first_scenes * stride
-    second[:, 0] += second_scenes * stride
+    across = math.isqrt(max(first_scenes.max(), second_scenes.max())) + 1
+    first[:, :2] += np.column_stack(np.divmod(first_scenes, across)) * stride
+    second[:, :2] += np.column_stack(np.divmod(second_scenes, across)) * stride
     first[:, 2:4] += 1e-4  # The shift rounds, and must not part boxes that just touch.
     return geometry.touching_pairs(first, second)
