@@ -77,7 +77,8 @@ def _parser(function: Callable[..., Any]) -> _Parser:
         flags = ["-o"] * (name == "output") + [_flag(name)]
         if many:
             settings |= {"action": "extend", "type": partial(_values, settings["type"])}
-        parser.add_argument(*flags, required=required, **{"action": _Once} | settings)
+        settings.setdefault("action", _Once)
+        parser.add_argument(*flags, required=required, **settings)
         usage += [f"{flags[0]} {name.upper()}"] * required
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
     parser.usage = " ".join(["%(prog)s", *usage, "[OPTIONS]"])
