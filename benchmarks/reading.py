@@ -23,7 +23,7 @@ import rasterio
 from mosaic import write_mosaic
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
-from whole_scene import in_turns
+from timing import in_turns
 
 from skyspeck.core.machine import cores
 from skyspeck.core.model_folder import CARD

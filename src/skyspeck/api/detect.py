@@ -231,7 +231,8 @@ def _write(
 
         title = infos[0].name if len(infos) == 1 else counted(len(infos), "image")
         scenes = [(sources[info.name], objects) for info, objects in kept or []]
-        write_detection_page(report, scenes, title, run.may_replace(Path(report)))
+        shown = [info for info, _ in kept or []]
+        write_detection_page(report, scenes, title, run.may_replace(Path(report)), shown)
 
 
 def _totalled(

@@ -180,7 +180,7 @@ class _Spreader:
 
 def _source(job: Job) -> Source:
     """A worker's working folder is not ours."""
-    source = cast(Source, job.open)
+    source = replace(cast(Source, job.open), surveyed=None)
     return (
         source if is_url(source.location) else replace(source, location=str(Path(source.location).absolute()))
     )

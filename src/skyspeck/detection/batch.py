@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from skyspeck.core.card import ModelCard
@@ -22,18 +22,26 @@ from skyspeck.imagery.scene import Scene
 if TYPE_CHECKING:
     from skyspeck.datasets.areas import Areas
 
+_MOST_KEPT = 20_000
+"""Keeping what a header said takes a few kilobytes, and saves a fifth of the time of a small image."""
+
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """An image and the way to read it. A call opens it, on this machine or on a cluster's."""
+    """An image and the way to read it. A call opens it, on this machine or on a cluster's.
+
+    Attributes:
+        surveyed: The image as this process has already opened and closed it. It reopens itself when read.
+    """
 
     name: str
     location: str
     bands: Sequence[int] | None
     gsd: float | None
+    surveyed: Scene | None = None
 
     def __call__(self) -> Scene:
-        return open_scene(self.location, name=self.name, bands=self.bands, gsd=self.gsd)
+        return self.surveyed or open_scene(self.location, name=self.name, bands=self.bands, gsd=self.gsd)
 
 
 Searcher = Callable[[Iterable[Job], float | None], Generator[tuple[int, Outcome], None, None]]
@@ -62,6 +70,7 @@ class Batch:
         self.failures: dict[int, SkyspeckError] = {}
         self.stamps: dict[str, str | None] = dict.fromkeys(file.name for file in files)
         self._card, self._areas = card, areas
+        self._surveyed: dict[int, Scene] = {}
         self._survey()
 
     def search(self, searcher: Searcher, journal: Journal, min_score: float | None) -> None:
@@ -106,6 +115,8 @@ class Batch:
                         self._area(scene.info)
                         self.stamps[source.name] = image_stamp(source.location, scene.info)
                         self.infos[number] = scene.info
+                    if number < _MOST_KEPT:
+                        self._surveyed[number] = scene
                 except SCENE_ERRORS as error:
                     self.failures[number] = _bare(error)
                 show((number + 1) / len(self.sources), "")
@@ -125,7 +136,9 @@ class Batch:
                 plan = plan_search(self._card, info, progress.scale, area)
                 for tile in journal.tiles_done(number):
                     del plan.tiles[tile]
-            yield Job(self.sources[number], area, plan, number)
+            yield Job(
+                replace(self.sources[number], surveyed=self._surveyed.pop(number, None)), area, plan, number
+            )
 
     def _area(self, info: SceneInfo) -> Any:
         return self._areas.on(info) if self._areas else None

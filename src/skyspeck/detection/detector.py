@@ -235,14 +235,12 @@ class Detector:
 
 
 def as_tile(window: Window, bands: Bands, multiple: int) -> Array:
-    """Pixels as a network takes them. Blank ground, and padding up to `multiple`, have the mean value."""
+    """An adapted scene's pixels, padded up to `multiple` with the mean value as its blank ground is."""
     height, width = window.pixels.shape[:2]
     shape = (round_up(height, multiple), round_up(width, multiple), bands.count)
-    if window.valid is None and shape == window.pixels.shape:
+    if shape == window.pixels.shape:
         return np.ascontiguousarray(window.pixels, dtype=bands.tile_dtype)
     tile = np.empty(shape, dtype=bands.tile_dtype)
     tile[:height, :width] = window.pixels
     tile[height:] = tile[:, width:] = bands.mean
-    if window.valid is not None:
-        tile[:height, :width][~window.valid] = bands.mean
     return tile
