@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 _QUARTER_TURN = np.pi / 2
+_PAIRS_IN_CACHE = 2048
 _UNIT_CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
@@ -101,9 +102,10 @@ def shared_areas(first: Array, second: Array) -> Array:
     a, b = bounds(first), bounds(second)
     sides = np.clip(np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2]), 0, None)
     shared = sides[:, 0] * sides[:, 1]
-    turned = (shared > 0) & ((first[:, 4] != 0) | (second[:, 4] != 0))
-    if turned.any():
-        shared[turned] = _turned_shared_areas(first[turned], second[turned])
+    turned = np.flatnonzero((shared > 0) & ((first[:, 4] != 0) | (second[:, 4] != 0)))
+    for start in range(0, len(turned), _PAIRS_IN_CACHE):
+        rows = turned[start : start + _PAIRS_IN_CACHE]
+        shared[rows] = _turned_shared_areas(first[rows], second[rows])
     return shared
 
 

@@ -165,7 +165,7 @@ def valid_ground(scene: Scene, bounds: Sequence[float]) -> Any:
     height = min(scene.info.height, math.ceil(bounds[3])) - y
     scale = min(1, _MASK_SIDE / max(width, height))
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    valid = scene.read(Region(x, y, width, height), size).valid
+    valid = None if scene.gapless else scene.read(Region(x, y, width, height), size).valid
     if valid is None or valid.all():
         return shapely.box(x, y, x + width, y + height)
     from rasterio import Affine

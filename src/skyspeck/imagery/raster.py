@@ -22,6 +22,7 @@ class RasterScene(Scene):
 
     def __init__(self, handle: Handle, layout: Layout, info: SceneInfo) -> None:
         self.info, self.rgb = info, layout.rgb
+        self.gapless = not (layout.masked or layout.alpha or layout.nodata or info.dtype.startswith("float"))
         self._handle, self._layout = handle, layout
         self._reader: Reader | None = None
 

@@ -28,10 +28,12 @@ class Scene:
 
     Attributes:
         rgb: Which bands, counted from 0, are red, green and blue, where that is known.
+        gapless: Whether it is known, without reading, that every pixel holds data.
     """
 
     info: SceneInfo
     rgb: tuple[int, ...] | None = None
+    gapless = False
 
     def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
         """A region inside the scene, or all of it, resampled to `size` (width, height) if that is given.
