@@ -40,7 +40,7 @@ COPIES = ((0.2, "clean"), (0.2, "clean"), (0.2, "optical"), (0.32, "optical"), (
 TOWNS, TOWN_GSD = 70, 0.1
 HELD_OUT = "MunichStreet02"
 SETTINGS = ["zoom=0.35", "hue=0.04", "saturation=0.5", "exposure=0.35", "contrast=0.35", "object_share=0.7"]
-SETTINGS += ["tint=0.2", "lr=0.001"]
+SETTINGS += ["tint=0.2", "lr=0.001", "stem=32"]
 THRESHOLD = 0.35
 """Validation chooses a higher one, but on imagery from other places every score is lower."""
 DESCRIPTION = (

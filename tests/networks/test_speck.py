@@ -6,6 +6,7 @@ from safetensors.torch import save_file
 from skyspeck.core import geometry
 from skyspeck.core.errors import ModelError
 from skyspeck.networks import encoders
+from skyspeck.networks.encoders import create_encoder, narrow_stem
 from skyspeck.networks.muon import orthogonalised
 from skyspeck.networks.speck.boxes import aligned_overlaps, angle_errors, boxes_at, decode_boxes
 from skyspeck.networks.speck.targets import make_targets
@@ -112,3 +113,15 @@ def test_weights_that_cannot_be_fetched_stop_training_with_the_remedies(monkeypa
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(ModelError, match=r"weights=FILE.*weights=none"):
         encoders.load_pretrained(torch.nn.Identity(), "resnet18.a1_in1k", "pretrained")
+
+
+def test_a_narrowed_stem_loses_nothing_if_the_other_filters_were_unused():
+    torch.manual_seed(0)
+    encoder = create_encoder("mobilenetv4_conv_small", 3, (4, 8, 16))[0].eval()
+    with torch.no_grad():
+        encoder.bn1.bias[::4] = -100
+        encoder.blocks_0[0].conv.weight[:, 1::4] = 0
+        before = encoder(image := torch.randn(1, 3, 32, 32))[0]
+        narrow_stem(encoder, 16)
+        assert encoder.conv_stem.weight.shape[0] == 16
+        assert torch.allclose(encoder(image)[0], before, atol=1e-5)

@@ -81,6 +81,32 @@ def adapt_stem(weight: Tensor, bands: int) -> Tensor:
     return torch.cat([weight, mean.repeat(1, bands - 3, 1, 1)], dim=1) * 3 / bands
 
 
+@torch.no_grad()
+def narrow_stem(encoder: nn.Module, width: int) -> None:
+    """Keep the `width` filters of the first convolution that move the second most.
+
+    Those two run on the largest maps. An encoder whose stem also feeds a shortcut is left as it is.
+    """
+    from timm.models._efficientnet_blocks import ConvBnAct
+
+    stem, norm, stage = (getattr(encoder, name, None) for name in ("conv_stem", "bn1", "blocks_0"))
+    block = stage[0] if isinstance(stage, nn.Sequential) else None
+    if not (
+        isinstance(stem, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and isinstance(block, ConvBnAct)
+    ):
+        return
+    if block.has_skip or block.conv.groups > 1 or width >= stem.out_channels:
+        return
+    normal = torch.special.ndtri(torch.linspace(0.001, 0.999, 500))[:, None]
+    spread = (normal * norm.weight + norm.bias).relu().std(dim=0)
+    kept = (spread * block.conv.weight.transpose(0, 1).flatten(1).norm(dim=1)).topk(width).indices
+    for tensor in (stem.weight, norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        assert tensor is not None
+        tensor.data = tensor[kept]
+    block.conv.weight.data = block.conv.weight[:, kept]
+    stem.out_channels = norm.num_features = block.conv.in_channels = width
+
+
 def _fetch(name: str, setting: str) -> Path:
     """The cached weights if there are any, so that only the first use reaches the network."""
     import timm

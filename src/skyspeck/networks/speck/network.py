@@ -15,12 +15,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from skyspeck.core.card import ModelCard
-from skyspeck.networks.encoders import create_encoder
+from skyspeck.networks.encoders import create_encoder, narrow_stem
 from skyspeck.networks.speck.boxes import BOX_VALUES, decode_boxes
 from skyspeck.networks.task import Network, Normalise
 
 STRIDE = 4
-_WARM = 0.04
+STRIDES = (STRIDE, 8, 16)
+_WARM = 0.01
 """Cells with less heat than this never reach the head."""
 _NEAR_PEAK = 0.7
 """Nor do cells with less than this share of their warmest neighbour's heat."""
@@ -93,11 +94,12 @@ def _gather(features: Tensor, indices: Tensor) -> Tensor:
 class Speck(Network):
     class_layers: ClassVar = {"classify": (1, 0)}
 
-    def __init__(self, card: ModelCard, encoder: str, neck: int, head: int) -> None:
+    def __init__(self, card: ModelCard, encoder: str, stem: int, neck: int, head: int) -> None:
         super().__init__()
         self.oriented = card.kind == "oriented"
         self.normalise = Normalise(card.bands)
-        self.encoder, (fine, middle, coarse) = create_encoder(encoder, card.bands.count, (4, 8, 16))
+        self.encoder, (fine, middle, coarse) = create_encoder(encoder, card.bands.count, STRIDES)
+        narrow_stem(self.encoder, stem)
         self.top = _conv(coarse, neck, 1)
         self.lateral = _conv(middle, neck, 1)
         self.blend = _conv(neck, neck, 3)

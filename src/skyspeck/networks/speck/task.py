@@ -13,10 +13,10 @@ from skyspeck.core.card import ModelCard, Tiling
 from skyspeck.core.geometry import Array
 from skyspeck.core.recipe import Recipe
 from skyspeck.networks.devices import runs_bf16
-from skyspeck.networks.encoders import load_pretrained
+from skyspeck.networks.encoders import create_encoder, load_pretrained, narrow_stem
 from skyspeck.networks.muon import Muon
 from skyspeck.networks.speck.boxes import aligned_overlaps, angle_errors, boxes_at
-from skyspeck.networks.speck.network import Speck
+from skyspeck.networks.speck.network import STRIDES, Speck
 from skyspeck.networks.speck.targets import make_targets
 from skyspeck.networks.task import Batch, Phase, Progress, Task
 
@@ -31,6 +31,8 @@ class SpeckRecipe(Recipe):
     """A timm model."""
     weights: str = "pretrained"
     """The encoder's first weights: `pretrained`, `none`, or a safetensors file."""
+    stem: PositiveInt = 16
+    """How many of the encoder's first filters to keep, if it is a MobileNetV4."""
     neck: PositiveInt = 48
     """The neck's width."""
     head: PositiveInt = 192
@@ -49,7 +51,7 @@ class SpeckTask(Task[SpeckRecipe]):
 
     def __init__(self, card: ModelCard, recipe: SpeckRecipe) -> None:
         super().__init__(card, recipe)
-        self.network = Speck(card, recipe.encoder, recipe.neck, recipe.head)
+        self.network = Speck(card, recipe.encoder, recipe.stem, recipe.neck, recipe.head)
 
     @classmethod
     def fit_recipe(cls, recipe: SpeckRecipe, lengths: Array, classes: int) -> SpeckRecipe:
@@ -65,7 +67,10 @@ class SpeckTask(Task[SpeckRecipe]):
 
     def prepare(self, sizes: Array, fresh: bool) -> None:
         if fresh:
-            load_pretrained(self.network.encoder, self.recipe.encoder, self.recipe.weights)
+            whole, _ = create_encoder(self.recipe.encoder, self.card.bands.count, STRIDES)
+            load_pretrained(whole, self.recipe.encoder, self.recipe.weights)
+            narrow_stem(whole, self.recipe.stem)
+            self.network.encoder.load_state_dict(whole.state_dict())
 
     def describe(self) -> dict[str, Any]:
         return {"tiling": Tiling(multiple=16, preferred=1408)}
