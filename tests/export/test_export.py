@@ -19,10 +19,10 @@ from skyspeck.networks.weights import load_network
 CPU = torch.device("cpu")
 
 
-def assert_same(path, network, tile):
+def assert_same(path, network, tile, min_score=0.0):
     exported, eager = (
-        OpenVinoRuntime(path, cache=False).run(tile, 0.0),
-        TorchRuntime(network, CPU).run(tile, 0.0),
+        OpenVinoRuntime(path, cache=False).run(tile, min_score),
+        TorchRuntime(network, CPU).run(tile, min_score),
     )
     assert exported.keys() == eager.keys()
     for name, value in eager.items():
@@ -30,11 +30,19 @@ def assert_same(path, network, tile):
     return len(eager["scores"])
 
 
-@pytest.mark.parametrize("size", [(16, 16), (208, 96), (320, 400)])
-def test_onnx_equals_torch_at_any_tile_size(trained, size):
+@pytest.mark.parametrize(("size", "min_score"), [((16, 16), 0.9), ((208, 96), 0.0), ((320, 400), 0.0)])
+def test_onnx_equals_torch_at_any_tile_size(trained, size, min_score):
     network = load_network(trained.folder, trained.card)
-    found = assert_same(trained.folder / "model.onnx", network, draw_scene(*size, seed=0)[0])
+    found = assert_same(trained.folder / "model.onnx", network, draw_scene(*size, seed=0)[0], min_score)
     assert (found > 0) == (size != (16, 16))
+
+
+@pytest.mark.parametrize("min_score", [0.3, 0.5, 0.7])
+def test_a_threshold_skips_no_cell_that_would_have_reached_it(trained, min_score):
+    runtime, tile = OpenVinoRuntime(trained.folder / "model.onnx", cache=False), draw_scene(320, 400, 0)[0]
+    scores = runtime.run(tile, 0.0)["scores"]
+    assert (scores >= min_score).any()
+    assert runtime.run(tile, min_score)["scores"] == pytest.approx(scores[scores >= min_score], abs=1e-5)
 
 
 def test_oriented_boxes_export_too(tmp_path):

@@ -24,6 +24,9 @@ _NEAR = 0.2
 """The head learns from every cell whose true heat is above this."""
 _HARD_CELLS = 16
 """It also learns from this many other cells for each crop."""
+_COLD_ENOUGH = 0.02
+"""Empty ground below this heat is taught ever less, or unusual objects would be cooled along with it."""
+_FULL_RATE_STEPS = 3000
 
 
 class SpeckRecipe(Recipe):
@@ -39,7 +42,7 @@ class SpeckRecipe(Recipe):
     """The head's width."""
     lr: PositiveFloat = 2e-3
     """The learning rate."""
-    decay: NonNegativeFloat = 0.05
+    decay: NonNegativeFloat = 0.2
     """Weight decay."""
 
 
@@ -73,7 +76,7 @@ class SpeckTask(Task[SpeckRecipe]):
             self.network.encoder.load_state_dict(whole.state_dict())
 
     def describe(self) -> dict[str, Any]:
-        return {"tiling": Tiling(multiple=16, preferred=1408)}
+        return {"tiling": Tiling(multiple=16, preferred=1792)}
 
     def phases(self) -> list[Phase]:
         """Muon for the hidden layers. AdamW for the first and last ones, depthwise kernels and the rest."""
@@ -88,6 +91,10 @@ class SpeckTask(Task[SpeckRecipe]):
         ]
         adam = torch.optim.AdamW(groups, lr, weight_decay=decay, fused=True)
         return [Phase(self, [adam, Muon(hidden, lr, decay, half=runs_bf16(hidden[0].device))])]
+
+    def rate(self, progress: Progress) -> float:
+        """A long run at the full rate forgets what the encoder knew, and learns its few objects by heart."""
+        return super().rate(progress) * math.sqrt(_FULL_RATE_STEPS / max(progress.step, _FULL_RATE_STEPS))
 
     def forward(self, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         maps = self.network.maps(batch.pixels)
@@ -115,8 +122,11 @@ class SpeckTask(Task[SpeckRecipe]):
         objects, mass = batch.taught.sum().clamp(min=4), targets.heat.sum().clamp(min=16)
         # Focal loss would leave every cell lukewarm. Plain entropy keeps empty ground cold, and so cheap.
         entropy = F.binary_cross_entropy_with_logits(heat, targets.heat, reduction="none")
+        weights = (heat.detach().sigmoid().maximum(targets.heat) / _COLD_ENOUGH).clamp(
+            max=1
+        ) * targets.counted
         losses = {
-            "heat": (entropy * targets.counted).sum() / mass,
+            "heat": (entropy * weights).sum() / mass,
             "class": 4 * _quality_focal(logits, quality).sum() / mass,
             "box": 5 * (share * (1 - overlap + distance)).sum() / objects,
         }
