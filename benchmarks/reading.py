@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import shutil
-import sys
 import tempfile
 import time
 import warnings
@@ -23,7 +22,7 @@ import rasterio
 from mosaic import write_mosaic
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
-from timing import in_turns
+from timing import SKYSPECK, in_turns
 
 from skyspeck.core.machine import cores
 from skyspeck.core.model_folder import CARD
@@ -120,7 +119,7 @@ def main() -> None:
         models = dict.fromkeys(scenes, model) | {ENLARGED: at_twice_the_scale(model, folder / "model")}
         os.sync()
         floors = {name: decoding_seconds(scene) for name, scene in scenes.items()}
-        detect = [Path(sys.executable).with_name("skyspeck"), "detect", "--json", "--device", "cpu"]
+        detect = [SKYSPECK, "detect", "--json", "--device", "cpu"]
         commands: dict[str, list[object]] = {
             name: [*detect, scene, "--model", models[name], "-o", "found.csv", "--overwrite"]
             for name, scene in scenes.items()

@@ -39,21 +39,25 @@ class Case(NamedTuple):
 
 
 def cases(images: Path, model: Path, side: int, files: int) -> dict[str, Case]:
-    def mosaic(compress: str) -> Callable[[Path], None]:
+    def mosaic(compress: str, side: int = side) -> Callable[[Path], None]:
         return lambda path: write_mosaic(images, side, path, compress)
 
     def small(count: int) -> Callable[[Path], None]:
         return lambda path: write_small_files(images, SMALL, count, path)
 
-    def crowded(path: Path) -> None:
-        write_crowded(images, model, side // 2, path)
+    def crowded(side: int) -> Callable[[Path], None]:
+        return lambda path: write_crowded(images, model, side, path)
 
+    tenth, half = round(side / 10**0.5), side // 2
     return {
         "uncompressed": Case(f"{side:,} px, uncompressed", "scene.tif", mosaic("none"), (*SETUPS,)[:3]),
         "deflate": Case(f"{side:,} px, deflate", "scene.tif", mosaic("deflate")),
-        "crowded": Case(f"{side // 2:,} px, full of objects", "scene.tif", crowded),
+        "crowded": Case(f"{half:,} px, full of objects", "scene.tif", crowded(half)),
         "folder": Case(f"{files:,} JPEGs of {SMALL} px", "small", small(files), tile=SMALL),
         "one": Case(f"One JPEG of {SMALL} px", "small", small(1), ("command",)),
+        "tenth": Case(f"{tenth:,} px, uncompressed", "scene.tif", mosaic("none", tenth), ()),
+        "crowded-tenth": Case(f"{tenth:,} px, full of objects", "scene.tif", crowded(tenth), ()),
+        "crowded-whole": Case(f"{side:,} px, full of objects", "scene.tif", crowded(side), ()),
     }
 
 
