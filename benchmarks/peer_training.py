@@ -10,12 +10,18 @@ EPOCHS = 2
 
 
 def main() -> None:
-    """Validation and setting up are left out."""
+    """Setting up and validation are left out."""
     model, marks = YOLO("yolo26n.yaml"), []
-    for event in ("on_train_epoch_start", "on_train_epoch_end"):
-        model.add_callback(event, lambda _: marks.append(time.perf_counter()))
-    model.train(data=sys.argv[1], epochs=EPOCHS, imgsz=640, device="cpu", val=False, plots=False, amp=False)
-    print(json.dumps({"seconds": (sum(marks[1::2]) - sum(marks[::2])) / EPOCHS}))
+
+    def mark(_: object) -> None:
+        marks.append(time.perf_counter())
+        if len(marks) == 2 * EPOCHS:
+            print(json.dumps({"seconds": (sum(marks[1::2]) - sum(marks[::2])) / EPOCHS}))
+            sys.exit()
+
+    model.add_callback("on_train_epoch_start", mark)
+    model.add_callback("on_train_epoch_end", mark)
+    model.train(data=sys.argv[1], epochs=75, imgsz=640, device="cpu", val=False, plots=False, amp=False)
 
 
 if __name__ == "__main__":

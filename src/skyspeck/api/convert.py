@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 def convert(
     data: str | Path,
-    *,
     output: str | Path,
+    *,
     to: str | None = None,
     tile: int | None = None,
     overlap: int = 0,
