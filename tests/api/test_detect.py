@@ -226,6 +226,7 @@ def test_a_thousand_scenes_with_three_bad_give_997_results(here, capsys, caplog)
 
 
 def test_memory_does_not_grow_with_the_objects(here, monkeypatch):
+    monkeypatch.setattr("skyspeck.detection.batch._MOST_KEPT", 0)  # Headers have a bound of their own.
     monkeypatch.setattr("skyspeck.formats.results._SPOOL_BYTES", 1)
     spots = [len(write_scene(here / f"scenes/{seed}.tif", 500, seed)) for seed in range(12)]
     files, peaks = sorted(Path("scenes").iterdir()), []
