@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -225,7 +226,16 @@ def test_a_thousand_scenes_with_three_bad_give_997_results(here, capsys, caplog)
     assert listing() == ["found.csv", "model", "scenes"]
 
 
-def test_memory_does_not_grow_with_the_objects(here, monkeypatch):
+def test_memory_does_not_grow_with_the_objects(here, monkeypatch, request):
+    def in_turn(work, items, _):
+        """The peak would otherwise depend on the threads' timing, and on garbage not yet collected."""
+        for item in items:
+            gc.collect()
+            yield work(item)
+
+    gc.freeze()  # This makes collecting quick.
+    request.addfinalizer(gc.unfreeze)
+    monkeypatch.setattr("skyspeck.detection.detector.in_streams", in_turn)
     monkeypatch.setattr("skyspeck.detection.batch._MOST_KEPT", 0)  # Headers have a bound of their own.
     monkeypatch.setattr("skyspeck.formats.results._SPOOL_BYTES", 1)
     spots = [len(write_scene(here / f"scenes/{seed}.tif", 500, seed)) for seed in range(12)]

@@ -66,6 +66,8 @@ class Reader:
         # In a forked child, a lock may be held by a thread that is not there.
         if self.process == os.getpid():
             self._closing.close()
+            # These refer back to the reader, and would keep their tables until a garbage collection.
+            self._part = self._whole = self.through_gdal
 
     def _choose(self, dataset: Any, masked: bool) -> tuple[Decode, Decode]:
         handle, gdal, (height, width, count) = self._handle, self.through_gdal, self._shape
