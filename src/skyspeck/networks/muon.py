@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from skyspeck.networks.devices import runs_bf16
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _STEPS_PER_GRAM = (2, 3)
@@ -28,7 +31,7 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         """Update the weights. This overwrites their gradients."""
         for group in self.param_groups:
-            weights = group["params"]
+            weights = [weight for weight in group["params"] if weight.grad is not None]
             for weight in weights:
                 if not self.state[weight]:
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
@@ -43,6 +46,24 @@ class Muon(torch.optim.Optimizer):
                 size = group["lr"] * 0.2 * max(matrix.shape) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.movedim(1, -1).sub_(update.copy_(matrix.reshape_as(update)), alpha=size)
+
+
+def adamw_and_muon(
+    network: nn.Module, outputs: Iterable[nn.Module], lr: float, decay: float
+) -> list[torch.optim.Optimizer]:
+    """Return Muon for a network's hidden layers, after AdamW for the rest.
+
+    The rest are its first layer, the layers in `outputs`, depthwise kernels and vectors. Vectors don't decay.
+    """
+    ends = {next(network.parameters()), *(weight for layer in outputs for weight in layer.parameters())}
+    matrices = [p for p in network.parameters() if p.ndim > 1]
+    hidden = [p for p in matrices if p.shape[1] > 1 and p not in ends]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in matrices if p.shape[1] == 1 or p in ends]},
+        {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    adam = torch.optim.AdamW(groups, lr, weight_decay=decay, fused=True)
+    return [adam, Muon(hidden, lr, decay, half=runs_bf16(hidden[0].device))]
 
 
 def orthogonalise(matrices: Sequence[Tensor], half: bool = False) -> list[Tensor]:

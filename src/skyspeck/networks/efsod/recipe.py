@@ -96,7 +96,7 @@ class EfsodRecipe(Recipe):
     """Adam's learning rate for the generator."""
     critic_rate: PositiveFloat = 1e-4
     """Adam's learning rate for the discriminator."""
-    detector_optimiser: Literal["adamw", "sgd"] = "adamw"
+    detector_optimiser: Literal["muon", "adamw", "sgd"] = "adamw"
     """SGD has momentum 0.9."""
     detector_rate: PositiveFloat = 7e-4
     """The detector's learning rate."""

@@ -18,6 +18,7 @@ from skyspeck.networks.efsod.objectives import DiscriminatorObjective, JointObje
 from skyspeck.networks.efsod.recipe import RECIPES, UPSCALE, EfsodRecipe
 from skyspeck.networks.efsod.warm_start import start_from
 from skyspeck.networks.encoders import load_pretrained
+from skyspeck.networks.muon import adamw_and_muon
 from skyspeck.networks.recipe import Recipe
 from skyspeck.networks.task import Phase, Task
 
@@ -111,7 +112,7 @@ class EfsodTask(Task[EfsodRecipe]):
         recipe, network, networks = self.recipe, self.network, self.loss_networks
         if networks.perceptual is not None:
             networks.perceptual.to(network.normalise.mean.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        optimisers = [self._detector_optimiser()]
+        optimisers = self._detector_optimisers()
         if network.generator is not None:
             optimisers.append(_adam(network.generator, recipe.generator_rate))
         phases = [
@@ -122,15 +123,20 @@ class EfsodTask(Task[EfsodRecipe]):
             phases.append(Phase(objective, [_adam(self.discriminator, recipe.critic_rate)]))
         return phases
 
-    def _detector_optimiser(self) -> torch.optim.Optimizer:
-        recipe, weights = self.recipe, list(self.network.detector.parameters())
+    def _detector_optimisers(self) -> list[torch.optim.Optimizer]:
+        recipe, detector = self.recipe, self.network.detector
+        if recipe.detector_optimiser == "muon":
+            rpn, head = detector.proposals.head, detector.regions
+            outputs = (rpn.cls_logits, rpn.bbox_pred, head.classify, head.regress)
+            return adamw_and_muon(detector, outputs, recipe.detector_rate, recipe.detector_decay)
+        weights = list(detector.parameters())
         groups = [
             {"params": [w for w in weights if w.ndim > 1], "weight_decay": recipe.detector_decay},
             {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
         ]
         if recipe.detector_optimiser == "sgd":
-            return torch.optim.SGD(groups, recipe.detector_rate, momentum=0.9)
-        return torch.optim.AdamW(groups, recipe.detector_rate, fused=True)
+            return [torch.optim.SGD(groups, recipe.detector_rate, momentum=0.9)]
+        return [torch.optim.AdamW(groups, recipe.detector_rate, fused=True)]
 
 
 def _adam(module: nn.Module, lr: float) -> torch.optim.Optimizer:

@@ -49,7 +49,7 @@ class FednetRecipe(Recipe):
     """Assign an object that matches no anchor to the nearest one, rather than to none."""
     objectness_gain: PositiveFloat = 8.0
     """A factor on the objectness loss. Its published weight, (crop/640)², is too weak for small crops."""
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimiser: Literal["muon", "adamw", "sgd"] = "adamw"
     """`sgd` is the paper's: Nesterov momentum, three epochs of warm-up, and a linear fall to 1%."""
     lr: PositiveFloat = 2e-3
     """The highest learning rate."""

@@ -14,6 +14,7 @@ from skyspeck.networks.fednet.anchors import STRIDES, coverage, fit_anchors
 from skyspeck.networks.fednet.loss import detection_losses
 from skyspeck.networks.fednet.network import FednetNetwork
 from skyspeck.networks.fednet.recipe import PAPER, FednetRecipe
+from skyspeck.networks.muon import adamw_and_muon
 from skyspeck.networks.task import Batch, Phase, Task, TrainingProgress
 
 _ENOUGH_COVERAGE = 0.98
@@ -74,7 +75,10 @@ class FednetTask(Task[FednetRecipe]):
         return {"tiling": Tiling(multiple=STRIDES[-1], preferred=tile, fixed=fixed)}
 
     def phases(self) -> list[Phase]:
-        """Use one optimiser, with weight decay on convolutions and linear layers only."""
+        """Use Muon, or one optimiser with weight decay on convolutions and linear layers only."""
+        if self.recipe.optimiser == "muon":
+            optimisers = adamw_and_muon(self.network, self.network.head, self.recipe.lr, self.recipe.decay)
+            return [Phase(self, optimisers)]
         layers = [part for part in self.network.modules() if isinstance(part, nn.Conv2d | nn.Linear)]
         decayed = {id(layer.weight): layer.weight for layer in layers}
         others = {name: each for name, each in self.network.named_parameters() if id(each) not in decayed}

@@ -11,9 +11,8 @@ from torch.nn import functional as F
 
 from skyspeck.core.box_ops import Array
 from skyspeck.models.card import ModelCard, Tiling
-from skyspeck.networks.devices import runs_bf16
 from skyspeck.networks.encoders import create_encoder, load_pretrained, narrow_stem
-from skyspeck.networks.muon import Muon
+from skyspeck.networks.muon import adamw_and_muon
 from skyspeck.networks.recipe import Recipe
 from skyspeck.networks.speck.base import CREDITS, load_base
 from skyspeck.networks.speck.boxes import aligned_iou, angle_errors, boxes_at
@@ -107,17 +106,9 @@ class SpeckTask(Task[SpeckRecipe]):
 
     def phases(self) -> list[Phase]:
         """Use Muon for hidden layers, and AdamW for the first and last, depthwise kernels and vectors."""
-        network, lr, decay = self.network, self.recipe.lr, self.recipe.decay
-        outer = (network.heat, network.place, network.classify, network.locate)
-        ends = {next(network.parameters()), *(layer.weight for layer in outer)}
-        matrices = [p for p in network.parameters() if p.ndim > 1]
-        hidden = [p for p in matrices if p.shape[1] > 1 and p not in ends]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in matrices if p.shape[1] == 1 or p in ends]},
-            {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        adam = torch.optim.AdamW(groups, lr, weight_decay=decay, fused=True)
-        return [Phase(self, [adam, Muon(hidden, lr, decay, half=runs_bf16(hidden[0].device))])]
+        network = self.network
+        outputs = (network.heat, network.place, network.classify, network.locate)
+        return [Phase(self, adamw_and_muon(network, outputs, self.recipe.lr, self.recipe.decay))]
 
     def lr_factor(self, progress: TrainingProgress) -> float:
         """Also decay as 1/√step in a long run, which would otherwise forget its pretraining and overfit."""
