@@ -13,7 +13,7 @@ class EfsodRecipe(Recipe):
     """The settings of `efsod`. Crops are in coarse pixels, and strides in the detector's enlarged ones."""
 
     minutes: PositiveFloat = 30
-    batch: PositiveInt = 4
+    batch: PositiveInt = 8
     coarsen: Annotated[float, Field(ge=1)] = float(UPSCALE)
     working_scale: PositiveFloat | None = 1.0
 
@@ -96,11 +96,11 @@ class EfsodRecipe(Recipe):
     """Adam's learning rate for the generator."""
     critic_rate: PositiveFloat = 1e-4
     """Adam's learning rate for the discriminator."""
-    detector_optimiser: Literal["muon", "adamw", "sgd"] = "adamw"
-    """SGD has momentum 0.9."""
-    detector_rate: PositiveFloat = 7e-4
+    detector_optimiser: Literal["muon", "adamw", "sgd"] = "muon"
+    """`muon` leaves the first and last layers to AdamW. SGD has momentum 0.9."""
+    detector_rate: PositiveFloat = 2e-3
     """The detector's learning rate."""
-    detector_decay: NonNegativeFloat = 0.05
+    detector_decay: NonNegativeFloat = 0.2
     """The detector's weight decay."""
 
     @property
