@@ -19,6 +19,7 @@ from skyspeck.detection.nms import IOU_THRESHOLDS, nms
 from skyspeck.detection.planning import SearchTile, TilePlan, edges, plan_scene, stated_scale
 from skyspeck.detection.scale_search import CONFIDENT_SCORE, find_scale
 from skyspeck.detection.tiling import round_up
+from skyspeck.detection.voting import VOTER_SCORE_RATIO, vote_boxes
 from skyspeck.geo.scene_info import Region, SceneObjects
 from skyspeck.imagery.band_statistics import Bands
 from skyspeck.imagery.bands import adapt_to_model
@@ -179,7 +180,8 @@ class Detector:
         window = scene.read(region, size)
         if window.valid is not None and not window.valid.any():
             return nothing
-        outputs = self.runtime.run(as_tile(window, self.card.bands, self.card.tiling.multiple), min_score)
+        lowest = min_score * VOTER_SCORE_RATIO if self.card.box_voting else min_score
+        outputs = self.runtime.run(as_tile(window, self.card.bands, self.card.tiling.multiple), lowest)
         if not len(outputs["scores"]):
             return nothing
         boxes, kind = box_ops.canonical(outputs["boxes"]), self.card.kind
@@ -188,9 +190,11 @@ class Detector:
         if window.valid is not None:
             objects = objects[_on_valid_pixels(objects.boxes, window.valid)]
         truncated = _touch_seam(objects.boxes, size, region, scene)
-        keep = nms(objects, truncated, IOU_THRESHOLDS[kind])
+        keep = np.flatnonzero(objects.scores >= min_score)
+        keep = keep[nms(objects[keep], truncated[keep], IOU_THRESHOLDS[kind])]
+        kept = vote_boxes(objects, keep) if self.card.box_voting else objects[keep]
         to_scene = region.width / size[0], region.height / size[1]
-        return objects[keep].moved(region.x, region.y, to_scene), truncated[keep]
+        return kept.moved(region.x, region.y, to_scene), truncated[keep]
 
 
 def _touch_seam(boxes: Array, size: tuple[int, int], region: Region, scene: Scene) -> Array:

@@ -89,6 +89,7 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
         pyramid: The levels that are searched, finest first, if the objects' sizes call for more than one.
             `sizes.largest` is then the longest after its level's reduction.
         upscale: How many times larger than the tile the network's image is, if it makes one.
+        box_voting: Whether each box that NMS keeps is averaged with its near duplicates.
         thresholds: Each class's default score threshold.
         scores: Validation figures, as fractions.
         gflops: Operations for one tile of 640 working pixels, counting a multiply-add as two.
@@ -107,6 +108,7 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
     tiling: Tiling = field(default_factory=Tiling)
     pyramid: Annotated[tuple[Level, ...], Meta(max_length=9)] | UnsetType = UNSET
     upscale: PositiveInt | None = None
+    box_voting: bool | UnsetType = UNSET
     thresholds: dict[str, Annotated[float, Meta(ge=0, le=1)]] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     parameters: int = 0

@@ -35,7 +35,15 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "accumulate": None,
         "bias_warmup": False,
     },
-    "efsod": {"fusion_resize": "bilinear", "fusion_loss": None, "whole_objects": False},
+    "efsod": {
+        "fusion_resize": "bilinear",
+        "fusion_loss": None,
+        "whole_objects": False,
+        "batch": 4,
+        "detector_optimiser": "adamw",
+        "detector_rate": 7e-4,
+        "detector_decay": 0.05,
+    },
 }
 """For each subpackage, what a stored model or run means if it lacks a setting. List defaults that move."""
 

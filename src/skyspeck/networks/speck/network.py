@@ -27,6 +27,7 @@ _NEAR_PEAK = 0.7
 """Nor are cells with less than this share of their best neighbour's score."""
 _PRIOR = math.log(0.02 / 0.98)
 _HEATMAP_POWER = 0.3
+_ABOVE_ANY_FEATURE = 1e4
 
 
 class FeatureMaps(NamedTuple):
@@ -144,6 +145,8 @@ class Speck(Network):
 
     def forward(self, pixels: Tensor, min_score: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         maps = self.maps(pixels)
+        # This changes no value. Read straight from its residual sum, the map is copied twice by OpenVINO.
+        maps = maps._replace(coarse=maps.coarse.clamp(max=_ABOVE_ANY_FEATURE))
         # A cell that scores less on the heatmap could not reach `min_score` whatever the head said.
         threshold = (min_score ** (1 / _HEATMAP_POWER)).clamp(_MIN_HEATMAP_SCORE, 0.999)
         cells = (maps.heatmap[:, 0] >= (threshold / (1 - threshold)).log()).nonzero()

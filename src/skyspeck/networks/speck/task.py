@@ -101,8 +101,8 @@ class SpeckTask(Task[SpeckRecipe]):
             self.network.encoder.load_state_dict(unpruned.state_dict())
 
     def describe(self) -> dict[str, Any]:
-        """Return the card's `tiling`."""
-        return {"tiling": Tiling(multiple=16, preferred=1792)}
+        """Return the card's `tiling` and `box_voting`."""
+        return {"tiling": Tiling(multiple=16, preferred=1792), "box_voting": True}
 
     def phases(self) -> list[Phase]:
         """Use Muon for hidden layers, and AdamW for the first and last, depthwise kernels and vectors."""
