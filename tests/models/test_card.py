@@ -21,6 +21,8 @@ def test_a_card_survives_json():
         ({"format_version": 2, "classes": 7}, "Upgrade"),
         ({"classes": []}, "classes"),
         ({"working_scale": 0}, "working_scale"),
+        ({"gsd_range": [1, 0.3]}, "finest"),
+        ({"bands": {"optional_nir": True}}, "optional_nir"),
         ({"thresholds": {"a": 3}}, "thresholds"),
         ({"tiling": {"preferred": 10**6}}, "preferred"),
         ({"bands": {"mean": [1]}}, "each band"),

@@ -83,6 +83,7 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
     Attributes:
         band_numbers: The `--bands` of training, which detection reads too unless it is given its own.
         gsd: Metres per pixel of the imagery that the model is meant for, where known.
+        gsd_range: The finest and the coarsest GSD that a bundled model suits.
         finds_scale: Whether to search for the scale of an image of unknown resolution. Otherwise such an
             image is taken to be like the training imagery.
         working_scale: How much such imagery is enlarged on its way in, giving *working pixels*.
@@ -94,6 +95,7 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
         scores: Validation figures, as fractions.
         gflops: Operations for one tile of 640 working pixels, counting a multiply-add as two.
         training: What training used and did, such as the steps, the device and pretrained weights.
+        known_failures: What a bundled model misses or mistakes, in a sentence each.
     """
 
     arch: str
@@ -102,6 +104,7 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
     bands: Bands = field(default_factory=Bands)
     band_numbers: tuple[PositiveInt, ...] | None = None
     gsd: PositiveFloat | None = None
+    gsd_range: tuple[PositiveFloat, PositiveFloat] | UnsetType = UNSET
     finds_scale: bool = False
     working_scale: PositiveFloat = 1.0
     sizes: Sizes = field(default_factory=Sizes)
@@ -116,12 +119,15 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
     recipe: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     description: str = ""
+    known_failures: tuple[str, ...] | UnsetType = UNSET
     credits: tuple[str, ...] = ()
     check: Check | None = None
 
     def __post_init__(self) -> None:
         if self.check and len(self.check.pixels) != self.check.side**2 * self.bands.pixel_bytes:
             raise ValueError("the pixels of its check don't fit its bands")
+        if self.gsd_range and self.gsd_range[0] > self.gsd_range[1]:
+            raise ValueError("gsd_range must give the finest GSD first")
 
     @property
     def levels(self) -> tuple[Level, ...]:

@@ -18,7 +18,7 @@ BEST = "best"
 """The folder, within a run's, of the model of an earlier step that validated better than the last."""
 
 STARTER = "vehicles"
-_BUNDLED = {STARTER: Path(__file__).with_name("bundled") / STARTER}
+_BUNDLED = Path(__file__).with_name("bundled")
 
 _MAX_CARD_BYTES = 16 << 20
 _MAX_MODEL_BYTES = 2 << 30
@@ -29,6 +29,11 @@ _KEY = b"location"
 _LENGTH_OF_KEY = re.compile(rb"(\x08|\x88\x80{0,2}\x00|\x88\x80{3}[\x80-\xff]{0,5}[\x00-\x7f])\Z")
 
 
+def bundled_models() -> dict[str, Path]:
+    """Return the folder of each model that comes with the package, by its name."""
+    return {card.parent.name: card.parent for card in sorted(_BUNDLED.glob(f"*/{CARD}"))}
+
+
 def locate_model(model: str | os.PathLike[str]) -> Path:
     """Return a model's folder or ONNX file. A model on disk wins over a bundled one of the same name."""
     path = Path(model)
@@ -37,8 +42,9 @@ def locate_model(model: str | os.PathLike[str]) -> Path:
         return path
     if path.suffix.lower() == ".onnx" and path.is_file():
         return _checked_onnx(path)
-    if isinstance(model, str) and model in _BUNDLED:
-        return _BUNDLED[model]
+    bundled = bundled_models()
+    if isinstance(model, str) and model in bundled:
+        return bundled[model]
     if (path / CHECKPOINT).is_file():
         raise ModelError(f"{path} is an unfinished run. Finish it with `skyspeck train --resume`.")
     cause = (
@@ -46,7 +52,8 @@ def locate_model(model: str | os.PathLike[str]) -> Path:
     )
     raise ModelError(
         f"{path} is not a model: it {cause}. "
-        f"Give a folder written by `skyspeck train`, one of its .onnx files, or `{STARTER}`."
+        f"Give a folder written by `skyspeck train`, one of its .onnx files, or a bundled model: "
+        f"{', '.join(bundled)}."
     )
 
 
