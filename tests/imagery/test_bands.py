@@ -101,6 +101,36 @@ def test_near_infrared_that_looks_like_alpha_is_read_by_a_model_that_takes_it(tm
         assert np.array_equal(adapted(source, bands), snow)
 
 
+RGB_NIR = Bands("uint8", (90, 91, 92, 120.2), (9,) * 4, (0,) * 4, (255,) * 4).with_optional_nir()
+
+
+@pytest.mark.parametrize("alpha", [False, True])
+def test_an_optional_near_infrared_band_is_filled_with_its_mean(tmp_path, alpha):
+    rgb = noise()
+    pixels = np.dstack([rgb, np.full(rgb.shape[:2], 255, "uint8")]) if alpha else rgb
+    for source in (pixels, write_raster(tmp_path / "a.tif", pixels)):
+        read = adapted(source, RGB_NIR)
+        assert np.array_equal(read[..., :3], rgb) and (read[..., 3] == 120).all()
+    assert (adapted(rgb[..., :1], RGB_NIR)[..., 2] == rgb[..., 0]).all()
+
+
+@pytest.mark.parametrize(
+    ("described", "picks"),
+    [
+        ((None,) * 4, [0, 1, 2, 3]),
+        (("Blue", "Green", "Red", "NIR"), [2, 1, 0, 3]),
+        (("Blue", "Green", "Red", "Red edge", "Near-infrared"), [2, 1, 0, 4]),
+        (("Red", "Green", "Blue", "Height"), [0, 1, 2]),
+    ],
+)
+def test_an_optional_near_infrared_band_is_read_where_there_is_one(tmp_path, described, picks):
+    pixels = noise(bands=len(described))
+    path = write_raster(tmp_path / "a.tif", pixels, prepare=lambda d: setattr(d, "descriptions", described))
+    read = adapted(path, RGB_NIR)
+    assert np.array_equal(read[..., : len(picks)], pixels[..., picks])
+    assert (read[..., len(picks) :] == 120).all()
+
+
 def test_other_bands_are_refused_with_both_sides_and_the_remedy():
     with pytest.raises(ImageError, match=r"has 8 bands but the model takes 3.*--bands 1,2,3"):
         adapted(noise(bands=8))

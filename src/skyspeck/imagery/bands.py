@@ -123,10 +123,17 @@ def adapt_to_model(scene: Scene, bands: Bands) -> Scene:
 
     Nodata pixels hold the model's mean. Closing the result closes the scene.
     """
-    if isinstance(scene, _Adapted) and scene.bands == bands:
+    if isinstance(scene, _Adapted | _WithMeanNir) and scene.bands == bands:
         return scene
-    scene = _with_enough_bands(scene, bands.count)
-    picks = _picks_for(scene, bands.count, bands.names or None)
+    if not bands.optional_nir:
+        scene = _with_enough_bands(scene, bands.count)
+        picks = _picks_for(scene, bands.count, bands.names or None)
+    elif picks := _rgb_nir_picks(scene):
+        picks = None if picks == tuple(range(scene.info.bands)) else picks
+    else:
+        note_once(scene.info.name, "has no near-infrared band, so the model goes by its colours alone.")
+        rgb = Bands(bands.dtype, bands.mean[:3], bands.std[:3], bands.low[:3], bands.high[:3])
+        return _WithMeanNir(adapt_to_model(scene, rgb), bands)
     stretch = _stretch_for(scene, picks, bands)
     name, count = scene.info.name, scene.info.bands
     if count == 1 < bands.count:
@@ -174,6 +181,21 @@ def _picks_for(scene: Scene, count: int, names: Sequence[str] | None) -> tuple[i
         f"{scene.info.name} has {counted(have, 'band')} but the model takes {count}. "
         f"{remedy}, as in --bands {example}."
     )
+
+
+def _rgb_nir_picks(scene: Scene) -> tuple[int, ...] | None:
+    """Return the scene's red, green, blue and near-infrared bands, or None if it has colours or grey alone.
+
+    Of four bands with no descriptions, the one that is not a colour is taken as near-infrared.
+    """
+    have, described = scene.info.bands, scene.info.band_names
+    if scene.rgb and described:
+        return (*scene.rgb, described.index("nir")) if "nir" in described else None
+    if have == 4:
+        rgb = scene.rgb or (0, 1, 2)
+        return (*rgb, *{0, 1, 2, 3}.difference(rgb))
+    # Other bands are refused, with the way to pick four.
+    return None if have == 1 or scene.rgb else _picks_for(scene, 4, None)
 
 
 def _pick(pixels: Array, picks: tuple[int, ...] | None, count: int) -> Array:
@@ -243,6 +265,22 @@ class _Adapted(DerivedScene):
         if valid is not None:
             fill_nodata(pixels, valid, self._fill)
         return Window(pixels, valid)
+
+
+class _WithMeanNir(DerivedScene):
+    """An RGB scene with a fourth band, which holds the mean of the model's near-infrared."""
+
+    def __init__(self, rgb: Scene, bands: Bands) -> None:
+        super().__init__(rgb, replace(rgb.info, bands=4, band_names=bands.names or None))
+        self.bands, self._mean = bands, cast(np.array(bands.mean), bands.tile_dtype)[3]
+
+    def read(self, region: Region | None = None, size: tuple[int, int] | None = None) -> Window:
+        import cv2
+
+        window = self.source.read(region, size)
+        pixels = cv2.cvtColor(window.pixels, cv2.COLOR_RGB2RGBA)
+        pixels[..., 3] = self._mean
+        return Window(pixels, window.valid)
 
 
 def _converted(pixels: Array, stretch: Stretch | None, dtype: str) -> Array:

@@ -62,6 +62,8 @@ class Recipe(BaseModel):
     """Scale each band on its own by up to this much either way, as another white balance would."""
     contrast: Share = 0.2
     """Scale contrast by up to this much either way."""
+    drop_nir: Share = 0.0
+    """For red, green, blue and near-infrared, the share of crops without the last, so that RGB will do."""
     coarsen: Annotated[float, Field(ge=1)] = 1.0
     """Train for imagery this many times coarser than the data, through the degradation chain."""
     preset: str = "optical"

@@ -88,7 +88,9 @@ def run_identity(dataset: Dataset, card: ModelCard, seed: int, processes: int) -
     """Return what a resumed run must share with its checkpoint. Errors show the keys to the user."""
     objects = dataset.objects
     labels = hashlib.sha256(objects.boxes.tobytes() + objects.classes.tobytes()).hexdigest()
-    bands = hashlib.sha256(json.dumps([card.bands, card.band_numbers], default=repr).encode()).hexdigest()
+    # Stored checkpoints hold a checksum of this text, so a field that they lack must not show in it.
+    described = repr(card.bands).replace(", optional_nir=UNSET", "")
+    bands = hashlib.sha256(json.dumps([described, card.band_numbers]).encode()).hexdigest()
     sizes = hashlib.sha256(repr([(s.info.width, s.info.height) for s in dataset.scenes]).encode()).hexdigest()
     identity = {"arch": card.arch, "seed": seed, "labels": labels, "images": sizes, **card.recipe}
     return identity | {"number of processes": processes, "bands or pixel values": bands}

@@ -17,6 +17,7 @@ from skyspeck.datasets.dataset import Dataset, LabelledScene
 from skyspeck.datasets.shared_labels import with_shared_labels
 from skyspeck.detection.resolution import resampling_factors
 from skyspeck.geo.scene_info import SceneInfo
+from skyspeck.imagery.band_statistics import RGB_NIR, Bands
 from skyspeck.imagery.bands import measure_bands
 from skyspeck.models.card import ModelCard, Sizes
 from skyspeck.models.store import check_card
@@ -26,6 +27,8 @@ from skyspeck.training.data import TrainingData, validation_set
 from skyspeck.training.init_model import InitModel, implied_gsd, inherit_scale
 from skyspeck.training.pyramid import plan_levels
 from skyspeck.training.sampling.sampler import Sampler
+
+_INHERITED_DROP_NIR = 0.3
 
 
 @dataclass(frozen=True)
@@ -139,11 +142,13 @@ def make_plan(
     if data.labelled_share < 1:  # The longest object is unlikely to be among a few labels.
         largest = max(largest, min(2 * largest, recipe.crop))
 
+    bands = init.card.bands if init else measure_bands([scene.open for scene in dataset.scenes])
+    bands, recipe = _plan_optional_nir(bands, recipe)
     card = ModelCard(
         arch=arch,
         classes=dataset.names,
         kind=dataset.kind,
-        bands=init.card.bands if init else measure_bands([scene.open for scene in dataset.scenes]),
+        bands=bands,
         band_numbers=data.band_numbers,
         gsd=gsd and gsd * coarsen,
         finds_scale=finds_scale,
@@ -155,6 +160,20 @@ def make_plan(
     )
     check_card(card, "The model that these labels and settings call for")
     return TrainingPlan(card, recipe, boxed, sizes, validation_set(data, recipe), data, init)
+
+
+def _plan_optional_nir(bands: Bands, recipe: Recipe) -> tuple[Bands, Recipe]:
+    """Make the bands and `drop_nir` agree. A model that can do without near-infrared is kept able to."""
+    if bands.optional_nir and not recipe.drop_nir:
+        return bands, recipe.model_copy(update={"drop_nir": _INHERITED_DROP_NIR})
+    if not recipe.drop_nir:
+        return bands, recipe
+    if bands.count != 4 or (bands.names and bands.names != RGB_NIR):
+        raise SettingsError(
+            "drop_nir needs four bands: red, green, blue and near-infrared, in that order. "
+            "Pick them with --bands, or leave the setting out."
+        )
+    return bands.with_optional_nir(), recipe
 
 
 def _usual_gsd(dataset: Dataset) -> float | None:

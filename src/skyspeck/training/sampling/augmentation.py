@@ -28,7 +28,7 @@ def random_colours(rng: np.random.Generator, count: int, recipe: Recipe, bands: 
 
     They act on values measured from black, and so suit any number of bands and any range. Hue turns about
     the grey axis, and so needs three bands, saturation scales away from that axis, and contrast scales
-    about the mean.
+    about the mean. In a share of them, near-infrared is replaced by its mean.
     """
     limits = np.array([recipe.hue, recipe.saturation, recipe.exposure, recipe.contrast])
     hue, saturation, exposure, contrast = (limits * rng.uniform(-1, 1, (count, 4))).T[..., None, None]
@@ -41,4 +41,9 @@ def random_colours(rng: np.random.Generator, count: int, recipe: Recipe, bands: 
     linear = (1 + exposure) * (1 + contrast) * (grey + (1 + saturation) * colour) * span / span.T
     linear *= 1 + recipe.tint * rng.uniform(-1, 1, (count, bands.count, 1))
     offset = low - linear @ low - (1 + exposure) * contrast * (np.array(bands.mean)[:, None] - low)
+    if recipe.drop_nir:
+        dropped = rng.random(count) < recipe.drop_nir
+        offset[dropped] += linear[dropped, :, 3:] * bands.mean[3]
+        linear[dropped, :, 3] = linear[dropped, 3] = 0
+        offset[dropped, 3] = bands.mean[3]
     return np.concatenate([linear, offset], axis=2)
