@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import resource
@@ -54,6 +55,14 @@ def test_a_signal_ends_the_run_cleanly(truth, number, status):
     assert "--resume" in err
     assert len(err.splitlines()) == 2
     finish(truth)
+
+
+def test_progress_is_json_lines_on_stderr_with_no_repeats(truth):
+    with start(*DETECT, "--progress", "--json") as process:
+        out, err = process.communicate()
+    lines = [json.loads(line) for line in err.splitlines()]
+    assert [line["percent"] for line in lines if line["stage"] == "Detecting"] == [*range(101)]
+    assert json.loads(out)["objects"] == len(truth)
 
 
 def test_a_disk_with_no_room_is_a_plain_error(truth):

@@ -7,6 +7,7 @@ import argparse
 import inspect
 import json
 import re
+import sys
 import typing
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +16,7 @@ from typing import Any, NoReturn
 
 from skyspeck.api.arguments import union_members
 from skyspeck.core.errors import SkyspeckError
-from skyspeck.core.events import call_scope
+from skyspeck.core.events import call_scope, current_events
 
 _NEGATIVE_NUMBER = re.compile(r"-\.?\d")
 
@@ -53,12 +54,28 @@ def run_command(function: Callable[..., Any], arguments: Sequence[str]) -> int:
     """Call the function and print its result. The exit status is the result's `exit_status`, or 0."""
     options = _parsed(function, arguments)
     as_json = options.pop("json", False)
-    with call_scope():  # Messages keep their flags, which a call from Python turns into keywords.
+    events = current_events()
+    if options.pop("progress", False):
+        events.on_progress = _progress_printer()
+    with events, call_scope():  # Messages keep their flags, which a call from Python turns into keywords.
         result = function(**options)
     print(_strict_json(result.summary()) if as_json else result, flush=True)
     if hasattr(result, "wait"):  # A server goes on after it has said where it is.
         result.wait()
     return getattr(result, "exit_status", 0)
+
+
+def _progress_printer() -> Callable[[str, float], None]:
+    """Return an `on_progress` that prints a line of JSON whenever the stage or the whole percent changes."""
+    last = ""
+
+    def show(stage: str, share: float) -> None:
+        nonlocal last
+        if (line := json.dumps({"stage": stage, "percent": round(100 * share)})) != last:
+            last = line
+            sys.stderr.write(f"{line}\n")  # One write, so that another thread's note can't split it.
+
+    return show
 
 
 def _parser(function: Callable[..., Any]) -> _Parser:
@@ -89,6 +106,9 @@ def _parser(function: Callable[..., Any]) -> _Parser:
         parser.add_argument(*flags, required=required, **settings)
         usage += [f"{flags[0]} {name.upper()}"] * required
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+    parser.add_argument(
+        "--progress", action="store_true", help="Print progress on stderr as JSON lines: stage and percent."
+    )
     parser.usage = " ".join(["%(prog)s", *usage, "[OPTIONS]"])
     return parser
 
@@ -129,7 +149,7 @@ def _parsed(function: Callable[..., Any], arguments: Sequence[str]) -> dict[str,
     parse = parser.parse_known_args if "--" in joined else parser.parse_known_intermixed_args
     given, unknown = parse(joined)
     if unknown and unknown[0].startswith("-"):
-        _, *names = *inspect.signature(function).parameters, "json"
+        _, *names = *inspect.signature(function).parameters, "json", "progress"
         parser.error(unknown_word("option", unknown[0].partition("=")[0], [*map(_flag, names)]))
     if unknown:
         parser.error(f"{unknown[0]} is one argument too many. Repeat an option to give it several values")
