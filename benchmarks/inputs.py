@@ -69,6 +69,7 @@ def _scenes(images: Path) -> Iterator[np.ndarray]:
 def _write_patches(patches: Iterator[np.ndarray], size: int, path: Path, compress: str) -> None:
     profile = {"driver": "GTiff", "width": size, "height": size, "count": 3, "dtype": "uint8"}
     profile |= {"crs": "EPSG:32631", "transform": from_origin(500_000, 5_000_000, 1.2, 1.2)}
+    profile |= {"photometric": "ycbcr"} if compress == "JPEG" else {}  # As orthophotos are delivered.
     with rasterio.open(path, "w", tiled=True, bigtiff="yes", compress=compress, **profile) as mosaic:
         y = 0
         while y < size:

@@ -53,12 +53,12 @@ def time_call(function: Callable[..., Any], *arguments: Any, **keywords: Any) ->
     return Timing(time.perf_counter() - start, time.process_time() - cpu_start, result)
 
 
-def time_command(command: Command, folder: Path, status: int = 0) -> Timing:
-    """Time a command in `folder`, and exit unless it ends with `status`.
+def time_command(command: Command, folder: Path, status: int = 0, **variables: str) -> Timing:
+    """Time a command in `folder` with these environment variables, and exit unless it ends with `status`.
 
     A command can leave out its start-up by printing a JSON object with its own `seconds`, as the peer does.
     """
-    environment = child_environment(YOLO_CONFIG_DIR=str(folder), **_NO_TELEMETRY)
+    environment = child_environment(YOLO_CONFIG_DIR=str(folder), **_NO_TELEMETRY, **variables)
     arguments = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
     run = subprocess.run(arguments, cwd=folder, env=environment, capture_output=True, text=True)
     if run.returncode != status:
@@ -70,7 +70,9 @@ def time_command(command: Command, folder: Path, status: int = 0) -> Timing:
     return Timing(result.get("seconds", seconds), cpu_seconds, result, peak_mb, run.stderr)
 
 
-def time_interleaved(commands: Mapping[str, Command], folder: Path, repeats: int) -> dict[str, Timing]:
+def time_interleaved(
+    commands: Mapping[str, Command], folder: Path, repeats: int, **variables: str
+) -> dict[str, Timing]:
     """Return each command's median time and highest peak memory.
 
     The runs are interleaved, so that drift in the machine's speed affects all alike. SAHI, which is slow,
@@ -80,7 +82,7 @@ def time_interleaved(commands: Mapping[str, Command], folder: Path, repeats: int
     for repeat in range(repeats):
         for name, command in commands.items():
             if not repeat or "SAHI" not in name:
-                runs[name].append(time_command(command, folder))
+                runs[name].append(time_command(command, folder, 0, **variables))
     return {
         name: own[0]._replace(
             seconds=statistics.median(run.seconds for run in own), peak_mb=max(run.peak_mb for run in own)

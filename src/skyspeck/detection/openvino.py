@@ -35,6 +35,8 @@ _SETTINGS = {
     "INFERENCE_PRECISION_HINT": "f32",
     "SNIPPETS_MODE": "DISABLE",
 }
+_ISA_LIMITS = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
+"""These variables choose other kernels, though OpenVINO reports the same CPU."""
 _SOURCE_LOCATION = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:")
 
 # One for the life of the process. Each Core gives its thread a stack for signal handlers, and restores the
@@ -161,6 +163,7 @@ class OpenVinoRuntime:
     def _compile(self, pool: _RequestPool, threads: dict[str, int]) -> openvino.CompiledModel:
         """Load the compiled model for a pool from the cache, or compile it and store it there."""
         cpu = [_core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        cpu += filter(None, map(os.getenv, _ISA_LIMITS))
         identity = self._digest, pool.shape, self._only, _SETTINGS, cpu, openvino.get_version()
         key, settings = hashlib.sha256(repr(identity).encode()).hexdigest()[:32], _SETTINGS | threads
         if pool.cache and (blob := read_cached(key)):
