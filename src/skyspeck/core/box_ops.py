@@ -72,7 +72,7 @@ def bounds(boxes: Array) -> Array:
     """Return the (N, 4) `xmin, ymin, xmax, ymax` around each box."""
     cos, sin = np.abs(np.cos(boxes[:, 4:5])), np.abs(np.sin(boxes[:, 4:5]))
     reach = (boxes[:, 2:4] * cos + boxes[:, 3:1:-1] * sin) / 2
-    return np.hstack([boxes[:, :2] - reach, boxes[:, :2] + reach])
+    return np.concatenate([boxes[:, :2] - reach, boxes[:, :2] + reach], axis=1)
 
 
 def polygons(boxes: Array) -> Array:
@@ -101,7 +101,7 @@ def _diagonals(boxes: Array) -> Array:
 def intersection_area(first: Array, second: Array) -> Array:
     """Return the (N,) exact areas that each box shares with the box in the same row of `second`."""
     a, b = bounds(first), bounds(second)
-    sides = np.clip(np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2]), 0, None)
+    sides = np.maximum(np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2]), 0)
     shared = sides[:, 0] * sides[:, 1]
     rotated = np.flatnonzero((shared > 0) & ((first[:, 4] != 0) | (second[:, 4] != 0)))
     for start in range(0, len(rotated), _PAIRS_IN_CACHE):

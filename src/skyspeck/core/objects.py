@@ -1,6 +1,5 @@
 """Labels and detections alike, as columns of numpy arrays."""
 
-import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Literal, Self
@@ -164,8 +163,8 @@ class Objects:
 
     def replace(self, **changes: Any) -> Self:
         """Return a shallow copy with some attributes changed."""
-        other = copy.copy(self)
-        vars(other).update(changes)
+        other = object.__new__(type(self))  # `copy.copy` takes several times as long.
+        vars(other).update(vars(self), **changes)
         return other
 
     @property

@@ -150,8 +150,10 @@ class _BufferedScene:
 
 def _remove_duplicates(earlier: _BufferedScene, latest: _BufferedScene) -> int:
     """Keep the better of each two detections of one object. Return how many were dropped."""
-    scenes, near = (earlier, latest), (earlier.rows_near(latest.info), latest.rows_near(earlier.info))
-    if not all(map(len, near)):
+    if not (len(latest.objects) and len(earlier.objects) and len(first := earlier.rows_near(latest.info))):
+        return 0
+    scenes, near = (earlier, latest), (first, latest.rows_near(earlier.info))
+    if not len(near[1]):
         return 0
     aligned = AlignedObjects([SceneObjects(s.info, s.objects[r]) for s, r in zip(scenes, near, strict=True)])
     rows, quality = np.concatenate(near).tolist(), _quality(aligned, scenes).tolist()

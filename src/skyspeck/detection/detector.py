@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -169,11 +169,15 @@ class Detector:
             return SceneFailure(opened.job, error)
         return TileResult(opened.job, plan.scale, plan.total, task.tile, objects, truncated)
 
+    @cached_property
+    def _no_objects(self) -> Objects:
+        return Objects.empty(self.card.classes, self.card.kind)
+
     def _search_tile(
         self, scene: Scene, tile: SearchTile | None, scale: Array, min_score: float
     ) -> tuple[Objects, Array]:
         """Return a tile's N objects in the scene's pixels, and an (N,) mask of those its edge may cut."""
-        nothing = Objects.empty(self.card.classes, self.card.kind), np.empty(0, bool)
+        nothing = self._no_objects, np.empty(0, bool)
         if tile is None:
             return nothing
         region, size = tile.scene_region(scene.info, scale), tile.region[2:]
@@ -199,6 +203,8 @@ class Detector:
 
 def _touch_seam(boxes: Array, size: tuple[int, int], region: Region, scene: Scene) -> Array:
     """Return which of (N, 5) boxes in a tile of `size` reach an edge of it that is not the scene's edge."""
+    if region[2:] == (scene.info.width, scene.info.height):
+        return np.zeros(len(boxes), bool)
     bounds, corners = box_ops.bounds(boxes), edges(region)
     margin = 2 + 0.03 * (bounds[:, 2:] - bounds[:, :2])
     at_start = (bounds[:, :2] < margin) & (corners[:2] > 0)

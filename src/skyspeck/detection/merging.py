@@ -57,9 +57,10 @@ def number_objects(results: Iterable[SceneObjects]) -> Iterator[SceneObjects]:
 
 def _merge_tiles(tiles: Sequence[TileResult], thresholds: Array) -> SceneObjects:
     """Run NMS across one scene's tiles, and keep what lies in the searched area and scores high enough."""
-    job, objects = tiles[0].job, Objects.concatenate([tile.objects for tile in tiles])
+    job, objects = tiles[0].job, tiles[0].objects
     assert job.info is not None
     if len(tiles) > 1:
+        objects = Objects.concatenate([tile.objects for tile in tiles])
         truncated = np.concatenate([tile.truncated for tile in tiles])
         objects = objects[nms(objects, truncated, IOU_THRESHOLDS[objects.kind])]
     objects = _clip_to_scene(objects[np.argsort(-objects.scores, kind="stable")], job.info)

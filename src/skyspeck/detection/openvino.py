@@ -26,7 +26,7 @@ from skyspeck.models.store import INT8_ONNX, check_card
 
 Shape = tuple[int, ...]
 
-_COMPILE_AFTER_SECONDS = 1.0
+_COMPILE_AFTER_SECONDS = 0.5
 """Once tiles of one shape have taken this long, compiling for them would have paid."""
 _MAX_SHAPES = 4
 _SETTINGS = {

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from skyspeck.geo.georeferencing import measure_gsd
 from skyspeck.geo.scene_info import SceneInfo
 from skyspeck.geo.transforms import Georeference
+from skyspeck.imagery.bare_jpegs import ImageOpener
 from skyspeck.imagery.dates import acquisition_date
 from skyspeck.imagery.decode.band_layout import plan_layout
 from skyspeck.imagery.decode.handle import GdalHandle
@@ -92,6 +93,7 @@ class HeaderReader:
         self._infos: dict[ImageSource, SceneInfo] = {}
         self._first_tiles: dict[object, _FirstTile] = {}
         self._names_in = cache(_list_known_files)
+        self._opener = ImageOpener()
 
     def read(self, image: ImageSource) -> SceneInfo:
         """Return the `info` that opening the image gives."""
@@ -108,7 +110,7 @@ class HeaderReader:
         key = tile and (folder, image.bands, tile.shared)
         if tile and (first := self._first_tiles.get(key)) and (info := first.header_of(image, tile)):
             return info
-        with image.open() as scene:
+        with self._opener.open(image) as scene:
             if tile:
                 self._first_tiles.setdefault(key, _FirstTile(image, tile, scene.info))
             return scene.info

@@ -17,6 +17,7 @@ from skyspeck.imagery import metadata
 from skyspeck.imagery.dates import acquisition_date
 from skyspeck.imagery.decode.band_layout import check_limits, checked_bands, plan_layout
 from skyspeck.imagery.decode.handle import GdalHandle
+from skyspeck.imagery.decode.jpeg import jpeg_format
 from skyspeck.imagery.decode.orientation import read_orientation, upright
 from skyspeck.imagery.decode.raster import RasterScene
 from skyspeck.imagery.drone.frames import read_xmp, with_drone_tags
@@ -43,8 +44,7 @@ def open_scene(
         gsd: Metres per pixel, in place of what the georeference gives.
         date: When a file or URL was acquired, in place of what its tags and name give.
     """
-    if gsd is not None and not 0 < gsd < math.inf:
-        raise SettingsError(f"--gsd is metres per pixel and must be above 0, not {gsd}.")
+    check_gsd(gsd)
     if isinstance(source, np.ndarray) or hasattr(source, "getbands"):
         opener = open_array if isinstance(source, np.ndarray) else open_pil_image
         source = opener(source, name or plain_path(location_of(source)).name, bands)
@@ -63,6 +63,12 @@ def open_scene(
     except BaseException:
         handle.close()
         raise
+
+
+def check_gsd(gsd: float | None) -> None:
+    """Refuse a `--gsd` that no image can have."""
+    if gsd is not None and not 0 < gsd < math.inf:
+        raise SettingsError(f"--gsd is metres per pixel and must be above 0, not {gsd}.")
 
 
 def location_of(image: Any) -> str:
@@ -84,6 +90,7 @@ def _open_raster(
         plain = dataset.transform.is_identity and not georeference
         orientation = read_orientation(handle, dataset.driver, tags) if plain else 1
         xmp = read_xmp(dataset, tags) if plain else ""
+        jpeg = jpeg_format(handle, dataset) if dataset.driver == "JPEG" else None
     handle.skip_georeference()
     if georeference and stated_gsd is None:
         note_once(handle.label, "lies off the Earth in its own CRS, so results are in pixels only.")
@@ -105,7 +112,7 @@ def _open_raster(
             if xmp
             else metadata.with_stored_estimates(info, tags)
         )
-    return upright(RasterScene(handle, layout, info), orientation)
+    return upright(RasterScene(handle, layout, info, jpeg), orientation)
 
 
 class _View(DerivedScene):

@@ -83,7 +83,7 @@ class Journal:
         """Record a finished tile. It is committed with the next few."""
         scene, objects = result.job.number, result.objects
         plan = scene, *result.scale.tolist(), result.total
-        rows = np.column_stack([objects.boxes, objects.classes, objects.scores, result.truncated])
+        rows = np.column_stack([objects.boxes, np.asarray(objects.classes), objects.scores, result.truncated])
         self._query("INSERT OR IGNORE INTO plans VALUES (?, ?, ?, ?)", *plan)
         self._query("REPLACE INTO tiles VALUES (?, ?, ?)", scene, result.tile, rows.astype("<f8").tobytes())
         self._unsaved += 1

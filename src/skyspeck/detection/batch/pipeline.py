@@ -13,6 +13,7 @@ from skyspeck.detection.jobs import SCENE_ERRORS, SceneFailure, SceneJob, Search
 from skyspeck.detection.merging import merge_scenes, score_thresholds
 from skyspeck.detection.planning import plan_scene
 from skyspeck.geo.scene_info import SceneInfo, SceneObjects
+from skyspeck.imagery.bare_jpegs import ImageOpener
 from skyspeck.imagery.scene import Scene
 from skyspeck.imagery.source import ImageSource
 from skyspeck.models.card import ModelCard
@@ -97,10 +98,11 @@ class SceneBatch:
 
     def _read_headers(self, fingerprint: bool) -> None:
         """Read every header, so that what is wrong with the whole run shows before any work."""
+        opener = ImageOpener()
         with progress_bar("Opening") as show:
             for number, source in enumerate(self.sources):
                 try:
-                    with source.open() as scene:
+                    with opener.open(source) as scene:
                         self.area_on(scene.info)  # This refuses a scene on which the area can't be placed.
                         if fingerprint:
                             self.fingerprints[source.name] = image_fingerprint(source, scene.info)

@@ -11,6 +11,7 @@ from skyspeck.core.box_ops import Array
 from skyspeck.geo.scene_info import Region, SceneInfo
 from skyspeck.imagery.decode.band_layout import BandLayout
 from skyspeck.imagery.decode.handle import GdalHandle, gdal_window
+from skyspeck.imagery.decode.jpeg import JpegFormat
 from skyspeck.imagery.decode.reader import SEQUENTIAL, PixelReader
 from skyspeck.imagery.nodata import MAX_SATURATED_LENGTH, MAX_SHADOW_LENGTH, equals_nodata, exclude_saturated
 from skyspeck.imagery.resample import take_bands
@@ -20,9 +21,12 @@ from skyspeck.imagery.scene import Scene, Window, make_window
 class RasterScene(Scene):
     """A scene that GDAL reads from a file, a URL or an open rasterio dataset. `open_scene` makes these."""
 
-    def __init__(self, handle: GdalHandle, layout: BandLayout, info: SceneInfo) -> None:
+    def __init__(
+        self, handle: GdalHandle, layout: BandLayout, info: SceneInfo, jpeg: JpegFormat | None = None
+    ) -> None:
+        """`jpeg` is the format of a JPEG file, which is then read without GDAL."""
         self.info, self.rgb = info, layout.rgb
-        self._handle, self._layout = handle, layout
+        self._handle, self._layout, self._jpeg = handle, layout, jpeg
         self._reader: PixelReader | None = None
 
     def with_alpha(self) -> Scene | None:
@@ -70,6 +74,8 @@ class RasterScene(Scene):
 
     @cached_property
     def first_overview(self) -> float:
+        if self._jpeg:
+            return np.inf
         with self._handle.use() as dataset:
             # A JPEG's may be its thumbnail, and a palette's indices can't be averaged.
             if dataset.driver in SEQUENTIAL or self._layout.palette is not None:
@@ -84,7 +90,7 @@ class RasterScene(Scene):
         with self._handle.lock:
             # A forked child must not share its parent's files and locks.
             if self._reader is None or self._reader.process != os.getpid():
-                self._reader = PixelReader(self._handle, self._layout, self.info)
+                self._reader = PixelReader(self._handle, self._layout, self.info, self._jpeg)
             reader = self._reader
         stored = reader.through_gdal(region, size) if size else reader.read(region)
         if self._layout.palette is not None:

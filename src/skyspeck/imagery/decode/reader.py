@@ -18,7 +18,15 @@ from skyspeck.imagery.decode.band_layout import BandLayout
 from skyspeck.imagery.decode.blocks import BlockCache, Decode
 from skyspeck.imagery.decode.gdal_env import CACHE_BYTES
 from skyspeck.imagery.decode.handle import GdalHandle, gdal_window
-from skyspeck.imagery.decode.jpeg import END_OF_IMAGE, START_OF_SCAN, JpegBlocks, block_extent, lacks_only_end
+from skyspeck.imagery.decode.jpeg import (
+    END_OF_IMAGE,
+    START_OF_SCAN,
+    JpegBlocks,
+    JpegFormat,
+    block_extent,
+    jpeg_format,
+    lacks_only_end,
+)
 from skyspeck.imagery.decode.strips import StripCache
 
 # Drivers that can decode a row only after all the rows above it.
@@ -36,15 +44,24 @@ _GDAL_BLOCK = 512
 class PixelReader:
     """Decodes regions of one file, for any thread of the process that made it."""
 
-    def __init__(self, handle: GdalHandle, layout: BandLayout, info: SceneInfo) -> None:
+    def __init__(
+        self, handle: GdalHandle, layout: BandLayout, info: SceneInfo, jpeg: JpegFormat | None
+    ) -> None:
+        """`jpeg` is the format of a JPEG file, if that is known. GDAL then opens it only if it is unusual."""
         self.process = os.getpid()
         self._handle, self._indexes = handle, layout.indexes
         self._cache: BlockCache | StripCache | None = None
+        self._size = info.width, info.height
+        self._stored = replace(info, bands=len(layout.indexes), dtype=layout.dtype)
+        # `_part` and `_whole` are how to read a part of the scene, and all of it.
+        if jpeg:
+            self._set_driver("JPEG")
+            self._part, self._whole = self._jpeg(jpeg)
+            return
         with handle.use() as dataset:
-            dtype = layout.dtype if layout.palette is None else dataset.dtypes[0]
-            self._stored = replace(info, bands=len(layout.indexes), dtype=dtype)
-            self._driver, self._size = dataset.driver, (info.width, info.height)
-            # How to read a part of the scene, and all of it.
+            if layout.palette is not None:
+                self._stored = replace(self._stored, dtype=dataset.dtypes[0])
+            self._set_driver(dataset.driver)
             self._part, self._whole = self._choose(dataset, layout.masked)
 
     def read(self, region: Region) -> Array:
@@ -75,6 +92,13 @@ class PixelReader:
             self._cache = None
             self._part = self._whole = self.through_gdal
 
+    def _set_driver(self, driver: str) -> None:
+        self._driver = driver
+        if driver == "JPEG":
+            # Where data is missing, libjpeg only warns and paints grey. It gives only its first warning,
+            # which the open dataset may have spent on the header.
+            self._handle.reopen_with(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE")
+
     def _choose(self, dataset: Any, masked: bool) -> tuple[Decode, Decode]:
         """Set the handle up for this file, and return how to decode a part of it and how to decode it all."""
         handle, gdal, width = self._handle, self.through_gdal, dataset.width
@@ -83,14 +107,9 @@ class PixelReader:
         small_blocks = handle.own_file and rows * columns * pixel_bytes <= _MAX_PARALLEL_BYTES
         if small_blocks and not masked and driver in ("GTiff", *SEQUENTIAL):
             handle.cache_bytes = _SMALL_CACHE_BYTES
-        if driver == "JPEG":
-            # Where data is missing, libjpeg only warns and paints grey. It gives only its first warning,
-            # which the open dataset may have spent on the header.
-            handle.reopen_with(GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE")
-        if (jpeg := JpegBlocks(handle, dataset, self._indexes, gdal)).supported:
-            handle.parallel = small_blocks and driver == "GTiff"
-            cached = self._cached(jpeg.decode, jpeg.size, evict_early=driver == "GTiff")
-            return cached, cached if driver == "GTiff" else jpeg.decode
+        if jpeg := jpeg_format(handle, dataset):
+            handle.parallel = small_blocks and jpeg.tiled
+            return self._jpeg(jpeg)
         if driver in SEQUENTIAL:
             return self._strips(rows, sequential=True), gdal
         uncompressed = handle.own_file and driver == "GTiff" and not dataset.compression
@@ -116,6 +135,11 @@ class PixelReader:
             return gdal(region)  # A block may span several tiles, and the damaged one may not be needed.
 
         return read, gdal
+
+    def _jpeg(self, stored: JpegFormat) -> tuple[Decode, Decode]:
+        decode = JpegBlocks(self._handle, stored, self._indexes, self.through_gdal).decode
+        cached = self._cached(decode, stored.size, evict_early=stored.tiled)
+        return cached, cached if stored.tiled else decode
 
     def _cached(self, decode: Decode, size: tuple[int, int], evict_early: bool = True) -> Decode:
         self._cache = BlockCache(decode, self._stored, size, CACHE_BYTES, evict_early)
