@@ -5,7 +5,7 @@ import pytest
 import shapely
 from placed_scenes import EAST, NAMES, NORTH, UTM, placed, squares
 
-from skyspeck.analysis.counts import CountsTable
+from skyspeck.analysis.counts import CountsTable, valid_area
 from skyspeck.detection.deduplication import deduplicate_across_scenes
 from skyspeck.geo.areas import Areas
 from skyspeck.geo.scene_info import SceneInfo, SceneObjects
@@ -105,3 +105,15 @@ def test_undated_visits_keep_their_own_rows(table):
 def test_names_stay_text(table):
     rows = table([(placed("@a.tif"), squares([]), slice(None))], strips(**{'=1+1,"Süd"': (0, 50)}))
     assert cars(rows, "area", "image") == [('\'=1+1,"Süd"', "'@a.tif")]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_the_valid_area_of_a_large_scene_is_whole_across_the_pieces_that_are_read(declared):
+    rows, columns = np.ogrid[:1500, :3001]
+    valid = columns > 300 + rows
+    pixels = np.where(valid, 90, 0).astype(np.uint8)
+    area = valid_area(ArrayScene(pixels, valid=valid if declared else None), (100, 50, 3001, 1500))
+    expected = shapely.Polygon([(350, 50), (3001, 50), (3001, 1500), (1800, 1500)])
+    assert area.geom_type == "Polygon" and not area.interiors
+    assert shapely.hausdorff_distance(area, expected) < 3
+    assert area.area == pytest.approx(expected.area, rel=1e-3)

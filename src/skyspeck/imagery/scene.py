@@ -158,6 +158,9 @@ def resample(window: Window, size: tuple[int, int]) -> Window:
         return window
     if window.valid is None:
         return Window(resize(window.pixels, size))
+    if not window.valid.any():
+        shape = size[1], size[0], window.pixels.shape[2]
+        return Window(np.zeros(shape, window.pixels.dtype), np.zeros(shape[:2], bool))
     return _from_weighted(resize(_weighted(window), size), window.pixels.dtype)
 
 

@@ -20,7 +20,7 @@ from skyspeck.core.errors import ImageError
 from skyspeck.core.events import note
 from skyspeck.core.grouping import connected_components, group_by_key
 from skyspeck.core.text import first_few
-from skyspeck.core.threads import ContextPool, cores
+from skyspeck.core.threads import ContextPool, cores, thread_map
 from skyspeck.datasets.dataset import LabelledScene
 from skyspeck.datasets.split import filename_groups
 from skyspeck.datasets.split.links import Link
@@ -41,6 +41,7 @@ _MIN_INLIERS = 12
 # A logo or a caption that unrelated images share fills only a few cells of a 12 × 12 grid.
 _GRID, _MIN_CELLS = 12, 7
 _VIDEO_PROBES = 8
+_MIRRORED_ORDER = np.arange(128).reshape(4, 4, 8)[::-1][..., -np.arange(8)].ravel()
 
 _THUMBNAIL_SIZE = 24
 # How far two copies' thumbnails may differ in any cell, as a fraction of their range. It allows for JPEG.
@@ -73,7 +74,7 @@ def pixel_links(scenes: Sequence[LabelledScene], known: Sequence[Link]) -> list[
     size = min(_MAX_SIZE, math.sqrt(_MAX_TOTAL_PIXELS / max(len(sample), 1)))
     suspects = sorted(_with_matching_labels(plain) - set(sample))
     runs = filename_groups.numbered_runs({i: scene.info for i, scene in plain.items()})
-    with ContextPool(min(cores(), 8)) as pool:
+    with ContextPool(_threads()) as pool:
         read = zip(sample, pool.map(lambda i: _read_features(scenes[i], size), sample), strict=True)
         features = {i: each for i, each in read if each}
         extra = zip(suspects, pool.map(lambda i: _read_thumbnail(scenes[i], size), suspects), strict=True)
@@ -97,11 +98,18 @@ def pixel_links(scenes: Sequence[LabelledScene], known: Sequence[Link]) -> list[
 
 def _overlap_links(pairs: set[tuple[int, int]], features: dict[int, _Features]) -> Iterator[Link]:
     """Link those of `pairs` that can be registered, mirrored or not."""
-    for i, j in sorted(pairs):
+
+    def link(pair: tuple[int, int]) -> Link | None:
         for mirrored in (False, True):
-            if (matrix := _register(features[i], features[j], mirrored)) is not None:
-                yield Link(i, j, "show the same place" + ", mirrored" * mirrored, matrix)
-                break
+            if (matrix := _register(features[pair[0]], features[pair[1]], mirrored)) is not None:
+                return Link(*pair, "show the same place" + ", mirrored" * mirrored, matrix)
+        return None
+
+    return filter(None, thread_map(link, sorted(pairs), _threads()))
+
+
+def _threads() -> int:
+    return min(cores(), 8)
 
 
 def _evenly_spaced(items: Sequence[int], count: int) -> list[int]:
@@ -243,7 +251,7 @@ def _ordered(pairs: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
 
 def _mirrored(descriptors: Array) -> Array:
     """Return the SIFT descriptors (N, 128) of the mirror image: cell rows and orientations are reversed."""
-    return descriptors.reshape(-1, 4, 4, 8)[:, ::-1][..., -np.arange(8)].reshape(-1, 128)
+    return descriptors.take(_MIRRORED_ORDER, axis=1)
 
 
 def _candidate_pairs(features: dict[int, _Features]) -> set[tuple[int, int]]:
@@ -255,9 +263,13 @@ def _candidate_pairs(features: dict[int, _Features]) -> set[tuple[int, int]]:
     owners, names = np.repeat(np.arange(len(sizes)), sizes), list(features)
     cv2.setRNGSeed(0)  # The index's trees are random.
     index = cv2.flann.Index(descriptors, {"algorithm": 1, "trees": 2})
+
+    def neighbours(queries: Array) -> Array:
+        return index.knnSearch(queries, 4, params={"checks": 32})[0]
+
     pairs = []
     for queries in (descriptors, _mirrored(descriptors)):
-        nearest, _ = index.knnSearch(queries, 4, params={"checks": 32})
+        nearest = np.concatenate(list(thread_map(neighbours, np.array_split(queries, 16), _threads())))
         votes = np.zeros((len(sizes), len(sizes)), np.int32)
         np.add.at(votes, (owners[:, None], owners[nearest.astype(np.intp)]), 1)
         votes = votes + votes.T
