@@ -31,6 +31,17 @@ def test_an_object_larger_than_the_card_expects_counts_once():
         assert box[2] >= 52
 
 
+def test_a_threshold_keeps_what_filtering_a_written_file_would(tmp_path):
+    pixels, _ = draw_scene(300, 200, seed=4, share=1)
+    detector = blob_detector(1024)
+    model = Model(detector.card, detector)
+    model.detect(pixels, min_score=0.01).save(tmp_path / "all.csv")
+    written = np.genfromtxt(tmp_path / "all.csv", delimiter=",", names=True)["score"]
+    assert len(set(written)) > 5
+    for score in set(written.tolist()):
+        assert len(model.detect(pixels, min_score=score)) == (written >= score).sum()
+
+
 def test_a_small_image_does_not_pay_for_a_full_tile():
     detector = blob_detector(1024)
     detector.detect(open_scene(np.zeros((20, 40, 3), np.uint8)))

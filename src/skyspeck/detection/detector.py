@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 LOWEST_SCORE = 0.01
 """AP needs the whole precision-recall curve, so evaluation takes detections down to this score."""
+_SCORE_DECIMALS = 6
+"""Outputs hold this many. Scores are rounded first, so that a threshold keeps what filtering a file would."""
 
 
 @dataclass
@@ -185,11 +187,13 @@ class Detector:
         if window.valid is not None and not window.valid.any():
             return nothing
         lowest = min_score * VOTER_SCORE_RATIO if self.card.box_voting else min_score
+        lowest = max(0, lowest - 10**-_SCORE_DECIMALS)  # A score may be rounded up to the threshold.
         outputs = self.runtime.run(as_tile(window, self.card.bands, self.card.tiling.multiple), lowest)
         if not len(outputs["scores"]):
             return nothing
         boxes, kind = box_ops.canonical(outputs["boxes"]), self.card.kind
-        objects = Objects(boxes, outputs["classes"], self.card.classes, kind, scores=outputs["scores"])
+        scores = np.asarray(outputs["scores"], np.float64).round(_SCORE_DECIMALS)
+        objects = Objects(boxes, outputs["classes"], self.card.classes, kind, scores=scores)
         objects = objects[tile.owns(boxes)]
         if window.valid is not None:
             objects = objects[_on_valid_pixels(objects.boxes, window.valid)]
