@@ -180,3 +180,12 @@ def test_the_page_shows_both_dates_of_a_bounded_number_of_changes(tmp_path, monk
         assert "clearest 4 of 5" in page.inner_text("#vanished .lead")
         assert page.inner_text("h1") == "a&b'.tif → june.tif"
         assert fits(page)
+
+
+@pytest.mark.parametrize("name", ["counts.gpkg", "counts.XLSX"])
+def test_counts_are_not_written_under_the_name_of_another_format(tmp_path, dates, name):
+    with pytest.raises(skyspeck.SkyspeckError, match=r"End its name in \.csv"):
+        skyspeck.compare(*dates, model=MODEL, counts=tmp_path / name)
+    with pytest.raises(skyspeck.SkyspeckError, match=r"End its name in \.csv"):
+        skyspeck.detect(dates[0], model=MODEL, counts=tmp_path / name)
+    assert not (tmp_path / name).exists()

@@ -138,6 +138,8 @@ def compare(
     _require_separate_dates(*sources)
     locations = [source.location for date in sources for source in date]
     check_outputs([path for path in outputs if path], images=locations, aoi=options.aoi, model=model)
+    if outputs.counts:
+        formats.check_csv_path(outputs.counts)
     for path in filter(None, outputs):
         check_free(path, overwrite)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from skyspeck import analysis, datasets, projects
+from skyspeck import analysis, datasets, formats, projects
 from skyspeck.api.arguments import as_list, as_path
 from skyspeck.api.calls import public
 from skyspeck.api.keywords import LabelsArg, PathArg
@@ -149,8 +149,7 @@ def _checked_in_studio(survey: "analysis.Survey", folder: Path) -> Any:
 
 
 def _check_table(table: Path, folder: Path, labels: str | None, layer: str | None, overwrite: bool) -> None:
-    if table.suffix.lower() != ".csv":
-        raise OutputError(f"{table} would be a CSV file. End its name in .csv.")
+    formats.check_csv_path(table)
     if table.exists() and (folder / "plots.csv").exists() and table.samefile(folder / "plots.csv"):
         raise OutputError(f"{table} lists the survey's plots. Choose another output.")
     check_outputs([table], labels=labels, layer=layer)

@@ -159,6 +159,8 @@ def detect(
     sources = imagery.find_images(images, options, other_rasters=True)
     locations = [source.location for source in sources]
     check_outputs(outputs.paths, images=locations, labels=outputs.labels, aoi=options.aoi, model=model)
+    if outputs.counts:
+        formats.check_csv_path(outputs.counts)
     format_name = _choose_format(outputs, len(sources), resume)
     if min_score is None and format_name in ("dota-task1", "dota-task2"):
         min_score = detection.LOWEST_SCORE  # DOTA's server scores the whole precision-recall curve.

@@ -4,6 +4,7 @@ from .gis.geopackage import list_layers as list_layers
 from .gis.geopackage import split_layer as split_layer
 from .results import CocoIds as CocoIds
 from .writing import OUTPUT_FORMATS as OUTPUT_FORMATS
+from .writing import check_csv_path as check_csv_path
 from .writing import check_labels_option as check_labels_option
 from .writing import check_output as check_output
 from .writing import choose_format as choose_format

@@ -19,6 +19,7 @@ OUTPUT_FORMATS = {name: entry for name, entry in REGISTRY.items() if entry.write
 """The formats that can be written, by name."""
 
 _SPOOL_BYTES = 8 * 2**20  # Smaller results wait in memory.
+_OTHER_SUFFIXES = {".xlsx", ".xls", ".ods", ".kml", ".kmz", ".html", ".htm", ".pdf", ".png", ".jpg", ".tif"}
 
 
 def choose_format(path: Path, to: str | None = None) -> Format:
@@ -69,6 +70,13 @@ def check_labels_option(labels: str | Path | None, path: Path, to: str | None) -
         raise SettingsError(
             "--labels gives ids to a .json file of --to coco-results. Pass that, or no --labels."
         )
+
+
+def check_csv_path(path: Path) -> None:
+    """Refuse a name for `--counts` that another program would take for a file of another format."""
+    others = {suffix for entry in OUTPUT_FORMATS.values() for suffix in entry.suffixes} | _OTHER_SUFFIXES
+    if path.suffix.lower() in others - {".csv"}:
+        raise OutputError(f"{path} would be a CSV file. End its name in .csv.")
 
 
 def write_objects(
