@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo studio test lint lint-js
+.PHONY: demo studio test lint lint-js docs reference pictures
 
 # The plain install, with no torch. IMAGE=photo.jpg tries an image of your own.
 demo: .venv/plain
@@ -20,6 +20,16 @@ lint: .venv/full lint-js
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in build/site.
+docs: .venv/full
+	$(BIN)/zensical build --clean --strict
+
+reference: .venv/full
+	$(BIN)/python tools/docs/reference.py
+
+pictures: .venv/full
+	PYTHONPATH=tests $(BIN)/python tools/docs/pictures.py
 
 # Only these linters need Node. Without it they are skipped, unless CI is set.
 ifeq ($(CI)$(shell command -v npm),)

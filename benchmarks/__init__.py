@@ -1,4 +1,4 @@
-"""The benchmarks behind the figures in docs/. `python -m benchmarks --help` lists them."""
+"""The benchmarks behind the figures in docs/benchmarks.md. `python -m benchmarks --help` lists them."""
 
 import sys
 from pathlib import Path

@@ -78,7 +78,7 @@ def _progress_printer() -> Callable[[str, float], None]:
     return show
 
 
-def _parser(function: Callable[..., Any]) -> _Parser:
+def make_parser(function: Callable[..., Any]) -> _Parser:
     """Build a function's parser: its first argument and `after` are positional, and the rest are options."""
     description, _, listed = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
     helps = dict(re.findall(r"(?m)^    (\w+): (.*(?:\n {8}.*)*)", listed))
@@ -139,7 +139,7 @@ def _values(kind: type, text: str) -> list[Any]:
 
 def _parsed(function: Callable[..., Any], arguments: Sequence[str]) -> dict[str, Any]:
     """Parse arguments to keywords. Options may come first, and a value may be negative, as a longitude is."""
-    parser = _parser(function)
+    parser = make_parser(function)
     joined: list[str] = []
     for argument in arguments:
         if _NEGATIVE_NUMBER.match(argument) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):

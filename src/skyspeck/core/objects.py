@@ -66,7 +66,7 @@ class Objects:
     """The objects of one image. Index with a mask, indices or a slice: `found[found.scores > 0.5]`.
 
     Attributes:
-        boxes: (N, 5) rows of `cx, cy, w, h, angle`, as `geometry` defines them.
+        boxes: (N, 5) rows of `cx, cy, w, h, angle`, in pixels and radians, as `box_ops` defines them.
         classes: Indices into `names`. They compare with names too: `found[found.classes == "car"]`.
         names: The class names.
         kind: Whether the boxes are upright, oriented, or points of no size.

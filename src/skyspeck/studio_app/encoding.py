@@ -13,7 +13,7 @@ _STATUSES = (*STATUSES, "suggested")
 
 
 def encode_objects(objects: Objects, **header: Any) -> bytes:
-    """Encode objects as `docs/studio-http.md` describes. Those with no `status` are suggestions.
+    """Encode objects as `docs/reference/studio-http.md` describes. Those with no `status` are suggestions.
 
     Args:
         header: Further keys for the JSON header.

@@ -1,1 +1,1 @@
-"""The HTTP routes, one module for each subject. `docs/studio-http.md` describes them."""
+"""The HTTP routes, one module for each subject. `docs/reference/studio-http.md` describes them."""

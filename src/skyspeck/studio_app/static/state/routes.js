@@ -1,4 +1,4 @@
-// The routes whose requests or replies need encoding. docs/studio-http.md describes them all.
+// The routes whose requests or replies need encoding. docs/reference/studio-http.md describes them all.
 import { makeShape } from "./edits.js";
 import { getJson, parseJson, postJson, request, urlOf } from "./http.js";
 
