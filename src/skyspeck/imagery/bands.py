@@ -92,7 +92,8 @@ def _pooled_statistics(ranges: Sequence[ValueRange], dtype: str) -> Bands:
     std = np.maximum(sample.std(axis=0), (high - low) / 50)
     if dtype == "uint8":
         low, high = np.zeros_like(low), np.full_like(high, 255.0)
-    return Bands(dtype, *(tuple(values.tolist()) for values in (sample.mean(axis=0), std, low, high)))
+    means, stds, lows, highs = (tuple(values.tolist()) for values in (sample.mean(axis=0), std, low, high))
+    return Bands(dtype, means, stds, lows, highs)
 
 
 def _shared_count(headers: Sequence[_Header]) -> int:
