@@ -49,35 +49,78 @@ class Info:
             figures.append("flattered, as this checkpoint was chosen on validation")
         largest = card.sizes.largest * card.levels[-1].reduction
         facts = {
-            "Finds": "points" if card.kind == "points" else f"{card.kind} boxes",
+            "Finds": _kind(card),
             "Thresholds": ", ".join(f"{name} {card.threshold(name):.2f}" for name in card.classes),
-            "Imagery": f"{card.bands.count} bands of {card.bands.dtype}, "
+            "Imagery": f"{_bands(card)}, "
             + (f"{card.gsd:.3g} m per pixel" if card.gsd else "of unstated resolution"),
+            "Range": card.gsd_range
+            and f"{_range(card)}. Imagery of {2 * card.gsd_range[1]:g} m or coarser is refused",
             "Object sizes": "{:.0f} to {:.0f} px, mostly about {:.0f}".format(
                 *(size / card.working_scale for size in (card.sizes.smallest, largest, card.sizes.median))
             ),
             "Validation": ", ".join(figures),
         }
         lines += [f"{label + ':':<14}{fact}" for label, fact in facts.items() if fact]
-        return "\n".join([*lines, *filter(None, [card.description, *card.credits])])
+        lines += ["", card.description] if card.description else []
+        for title, items in (("Known failures", card.known_failures), ("Credits", card.credits)):
+            lines += ["", f"{title}:", *(f"- {item}" for item in items)] if items else []
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class BundledModels:
+    """The models that come with the package. `models` has each one's `Info` by its name."""
+
+    models: dict[str, Info]
+
+    def summary(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        return {"models": {name: each.summary() for name, each in self.models.items()}}
+
+    def __str__(self) -> str:
+        width, lines = max(map(len, self.models)) + 2, []
+        for name, card in ((name, each.card) for name, each in self.models.items()):
+            imagery = ", ".join(filter(None, [_bands(card), _range(card)]))
+            lines.append(f"{name:<{width}}{', '.join(card.classes)}, as {_kind(card)}, in {imagery}")
+        return "\n".join([*lines, "", "`skyspeck info NAME` gives a model's known failures and credits."])
+
+
+def _kind(card: "models.ModelCard") -> str:
+    return "points" if card.kind == "points" else f"{card.kind} boxes"
+
+
+def _bands(card: "models.ModelCard") -> str:
+    count = "3 (RGB) or 4 (and near-infrared)" if card.bands.optional_nir else card.bands.count
+    return f"{count} bands of {card.bands.dtype}"
+
+
+def _range(card: "models.ModelCard") -> str:
+    return "{:g} to {:g} m per pixel".format(*card.gsd_range) if card.gsd_range else ""
 
 
 @public
 def info(
-    model: PathArg,
+    model: PathArg | None = None,
     *,
     classes: int | None = None,
     recipe: str | Path | None = None,
     set: Sequence[str] | None = None,
-) -> Info:
-    """Describe a model, or an architecture and its settings.
+) -> Info | BundledModels:
+    """List the bundled models, or describe a model, or an architecture and its settings.
 
     Args:
-        model: A model, or one of speck, speck-l, fednet, yolov5s and efsod.
+        model: A model, or one of speck, speck-l, fednet, yolov5s and efsod. Leave it out for the list.
         classes: The number of classes to build an architecture for. The default is 1.
         recipe: A recipe to build an architecture by.
         set: Change one setting of an architecture, as KEY=VALUE.
     """
+    if model is None:
+        if classes is not None or recipe or set:
+            raise SettingsError(
+                "--classes, --recipe and --set are for an architecture. Name one, such as speck."
+            )
+        bundled = models.bundled_models().items()
+        return BundledModels({name: Info(models.read_card(folder)) for name, folder in bundled})
     if not isinstance(model, str) or model not in networks.ARCHITECTURES:
         path = models.locate_model(model)
         if classes is not None or recipe or set:
