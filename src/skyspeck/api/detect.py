@@ -27,6 +27,8 @@ class Detected:
         sightings: Whether they overlap in unknown ways, so that an object may count twice.
         classes: The number of objects in each class.
         skipped: The name of each bad image, with what is wrong with it.
+        found_gsd: By name, each image whose scale was searched for, with the metres per pixel that were
+            taken from the sizes of its objects, or None if they were too few.
         outside_aoi: The names of the images that the area of interest misses. No output lists them, since
             they were not searched and so are no negative examples.
         found: One `Found` for each good image, in order. None if they were written, to keep memory bounded.
@@ -37,6 +39,7 @@ class Detected:
     sightings: bool
     classes: dict[str, int]
     skipped: dict[str, str]
+    found_gsd: dict[str, float | None] = field(repr=False)
     outside_aoi: set[str] = field(repr=False)
     found: "list[api.Found] | None" = field(default=None, repr=False)
 
@@ -63,6 +66,7 @@ class Detected:
             "classes": self.classes,
             "skipped": [{"image": name, "error": error} for name, error in self.skipped.items()],
             "objects": self.objects,
+            "found_gsd": self.found_gsd,
         }
 
     @public
@@ -259,6 +263,7 @@ def _deliver(
         sightings=len(infos) > 1 and detection.may_count_twice(infos),
         classes=dict.fromkeys(batch.card.classes, 0),
         skipped=batch.skipped,
+        found_gsd={info.name: info.found_gsd for info in infos if batch.card.finds_scale and not info.gsd},
         outside_aoi={info.name for info in infos if batch.areas and batch.area_on(info).is_empty},
     )
     if outputs.counts:

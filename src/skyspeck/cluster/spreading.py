@@ -20,7 +20,7 @@ from skyspeck.core.urls import is_url, plain_path
 from skyspeck.detection.batch.pipeline import SceneBatch
 from skyspeck.detection.detector import Detector
 from skyspeck.detection.jobs import SCENE_ERRORS, Outcomes, SceneFailure, SceneJob, Searcher
-from skyspeck.detection.planning import plan_scene, stated_scale
+from skyspeck.detection.planning import plan_at_found_scale, plan_scene, stated_scale
 from skyspeck.models.store import CARD, FLOAT_ONNX, INT8_ONNX, WEIGHTS, onnx_file
 
 _TILES_PER_TASK = 32
@@ -104,19 +104,20 @@ class _RaySearcher:
             for task in self._ray.wait(list(running), timeout=_RECOUNT_SECONDS)[0]:
                 job = running.pop(task)
                 result = self._result(task, job)
-                if isinstance(result, np.ndarray):
-                    ready.extend(self._pieces(job, result.copy()))
+                if not isinstance(result, list):
+                    assert job.info is not None
+                    plan = plan_at_found_scale(self._card, job.info, result, job.area)
+                    ready.extend(self._pieces(job._replace(plan=plan)))
                     continue
                 if any(isinstance(outcome, SceneFailure) for outcome in result):
                     ready = deque(other for other in ready if other.number != job.number)
                 yield from result
 
-    def _pieces(self, job: SceneJob, found_scale: Array | None = None) -> list[SceneJob]:
+    def _pieces(self, job: SceneJob) -> list[SceneJob]:
         """Cut a job into one for each task, or return it whole if a worker must first find its scale."""
         assert job.info is not None
         if (plan := job.plan) is None:
-            scale = stated_scale(self._card, job.info) if found_scale is None else found_scale
-            if scale is None:
+            if (scale := stated_scale(self._card, job.info)) is None:
                 return [job]
             plan = plan_scene(self._card, job.info, scale, job.area)
         tiles = list(plan.tiles.items())

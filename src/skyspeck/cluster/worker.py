@@ -38,8 +38,8 @@ class ImageUnreachableError(SettingsError):
     """A worker can't see an image. That is the cluster's fault, unless the image is gone."""
 
 
-TaskResult = list[TileResult | SceneFailure] | Array
-"""The outcomes of some tiles, or the (2,) scale of a scene."""
+TaskResult = list[TileResult | SceneFailure] | float | None
+"""The outcomes of some tiles, or what `Detector.find_scale` returned."""
 
 _detectors: dict[str, Detector] = {}
 
@@ -68,7 +68,7 @@ def search_piece(
 def _find_scale(detector: Detector, job: SceneJob) -> TaskResult:
     try:
         with job.open() as scene:
-            return detector.scale_for(scene)
+            return detector.find_scale(scene)
     except SCENE_ERRORS as error:
         return [SceneFailure(job, error)]
 

@@ -1,23 +1,31 @@
 """Tiled inference: the one path for detection, evaluation, validation and clusters."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from skyspeck.core import box_ops
 from skyspeck.core.box_ops import Array
-from skyspeck.core.events import note_once
 from skyspeck.core.objects import Objects
 from skyspeck.core.threads import thread_map
 from skyspeck.detection.jobs import SCENE_ERRORS, Outcomes, SceneFailure, SceneJob, TileResult
 from skyspeck.detection.merging import merge_scenes, score_thresholds
 from skyspeck.detection.nms import IOU_THRESHOLDS, nms
-from skyspeck.detection.planning import SearchTile, TilePlan, edges, plan_scene, stated_scale
-from skyspeck.detection.scale_search import CONFIDENT_SCORE, find_scale
+from skyspeck.detection.planning import (
+    SearchTile,
+    TilePlan,
+    edges,
+    plan_at_found_scale,
+    plan_scene,
+    stated_scale,
+)
+from skyspeck.detection.scale_search import Prober, note_found_gsds
+from skyspeck.detection.shared_scale import camera_groups, search_group
 from skyspeck.detection.tiling import round_up
 from skyspeck.detection.voting import VOTER_SCORE_RATIO, vote_boxes
 from skyspeck.geo.scene_info import Region, SceneObjects
@@ -95,8 +103,30 @@ class Detector:
             on_tile: Is told how many scenes are done, with fractions.
         """
         numbered = (job._replace(number=number) for number, job in enumerate(jobs))
+        unstated = []
         with closing(self.search(numbered, min_score)) as tiles:
-            yield from merge_scenes(tiles, score_thresholds(self.card, min_score), on_tile)
+            for result in merge_scenes(tiles, score_thresholds(self.card, min_score), on_tile):
+                unstated += [] if result.scene.gsd else [result.scene]
+                yield result
+        note_found_gsds(self.card, unstated)
+
+    def detect_together(
+        self, jobs: Sequence[SceneJob], min_score: float | None, on_tile: Callable[[float], None]
+    ) -> list[SceneObjects]:
+        """Do as `detect_each`, but let photographs of one camera share a scale search. Jobs need `info`."""
+        jobs = [job._replace(number=number) for number, job in enumerate(jobs)]
+        groups = camera_groups(self.card, {job.number: job.info for job in jobs if job.info})
+        alone = sorted(set(range(len(jobs))).difference(*groups))
+
+        def outcomes() -> Outcomes:
+            yield from self.search([jobs[number] for number in alone], min_score)
+            for group in groups:
+                yield from search_group(self.search, self.card, [jobs[number] for number in group], min_score)
+
+        with closing(outcomes()) as tiles:
+            results = list(merge_scenes(tiles, score_thresholds(self.card, min_score), on_tile))
+        note_found_gsds(self.card, (result.scene for result in results))
+        return [results[place] for place in np.argsort(list(chain(alone, *groups)))]
 
     def search(self, jobs: Iterable[SceneJob], min_score: float | None) -> Outcomes:
         """Yield each tile's objects, in order. Once a scene has failed, its other tiles give that failure.
@@ -119,22 +149,16 @@ class Detector:
             for opened in open_scenes.values():
                 opened.resources.close()
 
-    def scale_for(self, scene: Scene) -> Array:
-        """Return (2,) working pixels per scene pixel along x and y, from the GSD or else from the objects."""
-        if (stated := stated_scale(self.card, scene.info)) is not None:
-            return stated
-        scale = find_scale(partial(self._detect_at_scale, scene), scene.info, self.card)
-        origin = (
-            "the size of the objects in it" if scale else "the model's own, as no scale shows any objects"
-        )
-        note_once(
-            scene.info.name, f"states no resolution, so its scale is taken from {origin}. --gsd states it."
-        )
-        return np.full(2, scale or self.card.working_scale)
+    def find_scale(self, scene: Scene) -> float | None:
+        """Return a scene's GSD over the model's, judged by its objects, or None if they are too few."""
+        job = SceneJob(lambda: nullcontext(scene), info=scene.info)
+        estimate = Prober(self.search, self.card).find_scale([job])
+        return estimate.scale if estimate else None
 
-    def _detect_at_scale(self, scene: Scene, scale: float, area: Any) -> Objects:
-        card = self.card.replace(finds_scale=False, working_scale=scale)
-        return Detector(card, self.runtime).detect(scene, CONFIDENT_SCORE, area)
+    def _plan(self, scene: Scene, area: Any) -> TilePlan:
+        if (stated := stated_scale(self.card, scene.info)) is not None:
+            return plan_scene(self.card, scene.info, stated, area)
+        return plan_at_found_scale(self.card, scene.info, self.find_scale(scene), area)
 
     def _tasks(
         self, jobs: Iterable[SceneJob], open_scenes: dict[int, _OpenScene]
@@ -152,8 +176,9 @@ class Detector:
         """Open a job's scene, plan its tiles, and adapt its bands to the model's if any tile will be read."""
         with ExitStack() as resources:
             scene = resources.enter_context(job.open())
-            job = job._replace(info=scene.info)
-            plan = job.plan or plan_scene(self.card, scene.info, self.scale_for(scene), job.area)
+            plan = job.plan or self._plan(scene, job.area)
+            info = replace(scene.info, found_gsd=plan.found_gsd) if plan.found_gsd else scene.info
+            job = job._replace(info=info)
             if any(plan.tiles.values()):
                 scene = adapt_to_model(scene, self.card.bands)
             return _OpenScene(job, scene, plan, resources.pop_all(), len(plan.tiles))

@@ -1,6 +1,7 @@
 """The scale at which a scene is searched, and the tiles that cover it."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,11 +53,13 @@ class TilePlan(NamedTuple):
         total: The number of tiles in the whole search.
         tiles: Those to run, by their numbers, in working pixels. A scene with nothing to search has the
             one tile None, so that it still gives a result.
+        found_gsd: The GSD that `scale` stands for, if a scale search gave it.
     """
 
     scale: Array
     total: int
     tiles: dict[int, SearchTile | None]
+    found_gsd: float | None = None
 
 
 def stated_scale(card: ModelCard, info: SceneInfo) -> Array | None:
@@ -83,6 +86,19 @@ def plan_scene(card: ModelCard, info: SceneInfo, scale: Array, area: Any = None)
     """Plan the tiles of a scene, or those that reach into `area`, a shapely geometry in its pixels."""
     tiles = [tile for level in card.levels for tile in _level_tiles(card, info, scale, level, area)]
     return TilePlan(scale, len(tiles) or 1, dict(enumerate(tiles)) if tiles else {0: None})
+
+
+def plan_at_found_scale(card: ModelCard, info: SceneInfo, scale: float | None, area: Any = None) -> TilePlan:
+    """Plan a scene whose GSD seems `scale` times the model's. With None it is taken to be the model's.
+
+    The GSD is rounded to the two digits that are reported, so that `--gsd` can repeat the result.
+    """
+    if scale is None:
+        return plan_scene(card, info, np.full(2, card.working_scale), area)
+    own = card.gsd or 1.0
+    gsd = float(f"{scale * own:.2g}")
+    factors = resampling_factors(replace(info, gsd=gsd), own)
+    return plan_scene(card, info, factors * card.working_scale, area)._replace(found_gsd=card.gsd and gsd)
 
 
 def edges(region: Region) -> Array:

@@ -91,10 +91,10 @@ class ModelDetections:
 
     def _detect(self, detector: Detector, dataset: Dataset, title: str) -> list[Objects]:
         """Return each scene's detections as `detect` would write them, under the labels' class names."""
-        jobs = [SceneJob(scene.open, scene.labelled_area) for scene in dataset.scenes]
+        jobs = [SceneJob(scene.open, scene.labelled_area, info=scene.info) for scene in dataset.scenes]
         infos = [scene.info for scene in dataset.scenes]
         with progress_bar(f"Detecting with {title}") as show:
-            results = detector.detect_each(jobs, LOWEST_SCORE, lambda done: show(done / len(jobs), ""))
+            results = detector.detect_together(jobs, LOWEST_SCORE, lambda done: show(done / len(jobs), ""))
             found = [SceneObjects(info, result.objects) for info, result in zip(infos, results, strict=True)]
         by_scene = {
             info.name: objects.replace(names=[self._renames[name] for name in objects.names])

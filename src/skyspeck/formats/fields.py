@@ -37,7 +37,7 @@ IMAGE_DATE = "acquisitiondate acqdate acquired imagedate"
 _DATE = f"date datetime {IMAGE_DATE} timestamp"
 _FLAGS = {"difficult": "difficult ignore", "crowd": "iscrowd crowd"}
 # Our writers compute these, so in our own files they are no attributes.
-_COMPUTED = "lengthm widthm sizeof cameralon cameralat placement"
+_COMPUTED = "lengthm widthm sizeof cameralon cameralat placement foundgsd"
 _PHOTO = re.compile(r"(?i).*\.(jpe?g|heic)(\?.*)?")
 # How phones, hand-held cameras and survey apps name their pictures.
 _CAMERA_NAME = re.compile(r"(?i)(.*[/\\])?((IMG|DSC[FN]?|PXL|photo)[-_ ]?\d{3}|\d{13}\.)|https?://")

@@ -46,6 +46,8 @@ def common_fields(results: Results, taken: Iterable[str], max_name_bytes: int = 
         fields.append(OutputField("camera_lat", float, lambda scene, _: (scene.camera or _NO_CAMERA)[1]))
     if any(map(is_placed, results.scenes)):
         fields.append(OutputField("placement", object, lambda s, _: "approximate" if is_placed(s) else None))
+    if any(scene.found_gsd for scene in results.scenes):
+        fields.append(OutputField("found_gsd", float, lambda scene, _: scene.found_gsd))
     if results.has_difficult:
         fields.append(OutputField("difficult", np.int32, lambda _, objects: objects.difficult))
     if results.has_crowd:

@@ -20,6 +20,7 @@ class SceneInfo:
         placement: Roughly where a drone frame with no georeference lies. See `geo.placement`.
         estimated_gsd: Whether `gsd` comes from a drone's tags.
         band_names: The bands' descriptions, such as "nir", if each has its own.
+        found_gsd: For an image with no `gsd`, the one that detection took from the sizes of its objects.
     """
 
     name: str
@@ -36,6 +37,7 @@ class SceneInfo:
     placement: Georeference | None = field(default=None, repr=False)
     estimated_gsd: bool = field(default=False, repr=False)
     band_names: tuple[str, ...] | None = field(default=None, repr=False)
+    found_gsd: float | None = field(default=None, repr=False, compare=False)
 
 
 class SceneObjects(NamedTuple):

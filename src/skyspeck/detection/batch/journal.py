@@ -23,6 +23,7 @@ _GROUP_TILES, _GROUP_SECONDS = 8, 0.25
 """Quick tiles are committed together, since a commit for each would cost a hundredth of their time."""
 _UNSYNCED_SECONDS = 5
 """A run this young has little to lose to a power cut, so it does not wait for the disk."""
+_SCENE_TABLES = ("plans", "tiles", "found_gsds")
 # With the lock set first, the log needs no shared memory, which network disks lack.
 _SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;
@@ -33,6 +34,7 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS plans (scene INTEGER PRIMARY KEY, scale_x REAL, scale_y REAL, total INTEGER);
     CREATE TABLE IF NOT EXISTS tiles (scene INTEGER, tile INTEGER, objects BLOB, PRIMARY KEY (scene, tile));
     CREATE TABLE IF NOT EXISTS skipped (scene INTEGER PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS found_gsds (scene INTEGER PRIMARY KEY, gsd REAL);
     COMMIT;
 """
 
@@ -85,6 +87,8 @@ class Journal:
         plan = scene, *result.scale.tolist(), result.total
         rows = np.column_stack([objects.boxes, np.asarray(objects.classes), objects.scores, result.truncated])
         self._query("INSERT OR IGNORE INTO plans VALUES (?, ?, ?, ?)", *plan)
+        if result.job.info and result.job.info.found_gsd:
+            self._query("REPLACE INTO found_gsds VALUES (?, ?)", scene, result.job.info.found_gsd)
         self._query("REPLACE INTO tiles VALUES (?, ?, ?)", scene, result.tile, rows.astype("<f8").tobytes())
         self._unsaved += 1
         if self._unsaved >= _GROUP_TILES or time.monotonic() > self._saved_at + _GROUP_SECONDS:
@@ -101,7 +105,7 @@ class Journal:
 
     def skip(self, scene: int) -> None:
         """Mark a scene as bad, and forget its tiles."""
-        forget = [(f"DELETE FROM {table} WHERE scene = ?", scene) for table in ("plans", "tiles")]
+        forget = [(f"DELETE FROM {table} WHERE scene = ?", scene) for table in _SCENE_TABLES]
         self._transaction([*forget, ("REPLACE INTO skipped VALUES (?)", scene)])
 
     def skipped(self) -> set[int]:
@@ -114,7 +118,7 @@ class Journal:
 
     def clear(self) -> None:
         """Delete every record."""
-        self._transaction((f"DELETE FROM {table}",) for table in ("facts", "plans", "tiles", "skipped"))
+        self._transaction((f"DELETE FROM {table}",) for table in ("facts", "skipped", *_SCENE_TABLES))
 
     def has_work(self) -> bool:
         """Return whether any tile is recorded."""
@@ -124,6 +128,10 @@ class Journal:
         """Return the progress of each scene that has been begun, by its number."""
         rows = self._query("SELECT *, (SELECT count(*) FROM tiles WHERE scene = plans.scene) FROM plans")
         return {scene: SceneProgress(np.array([x, y]), total, done) for scene, x, y, total, done in rows}
+
+    def found_gsds(self) -> dict[int, float]:
+        """Return the GSD that a scale search gave each begun scene that has one, by its number."""
+        return dict(self._query("SELECT scene, gsd FROM found_gsds"))
 
     def tiles_done(self, scene: int) -> set[int]:
         """Return the numbers of a scene's finished tiles."""

@@ -9,9 +9,11 @@ from skyspeck.core.errors import ImageError, SkyspeckError
 from skyspeck.core.events import note, progress_bar
 from skyspeck.detection.batch.fingerprints import image_fingerprint
 from skyspeck.detection.batch.journal import Journal, SceneProgress
-from skyspeck.detection.jobs import SCENE_ERRORS, SceneFailure, SceneJob, Searcher
+from skyspeck.detection.jobs import SCENE_ERRORS, Outcomes, SceneFailure, SceneJob, Searcher
 from skyspeck.detection.merging import merge_scenes, score_thresholds
 from skyspeck.detection.planning import plan_scene
+from skyspeck.detection.scale_search import note_found_gsds
+from skyspeck.detection.shared_scale import camera_groups, search_group
 from skyspeck.geo.scene_info import SceneInfo, SceneObjects
 from skyspeck.imagery.bare_jpegs import ImageOpener
 from skyspeck.imagery.scene import Scene
@@ -69,7 +71,7 @@ class SceneBatch:
         done, count = sum(scene.done / scene.total for scene in begun.values()), len(self.infos)
         if begun:
             note(f"Resuming, with {done / count:.0%} done.")
-        outcomes = searcher(self._unfinished_jobs(journal, begun), self.min_score)
+        outcomes = self._search_unfinished(searcher, journal, begun)
         with progress_bar("Detecting", done / count) as show, closing(outcomes):
             for outcome in outcomes:
                 if (number := outcome.job.number) in self.failures:
@@ -85,6 +87,10 @@ class SceneBatch:
                 done += 1 / outcome.total
                 show(done / count, "")
         journal.commit()
+        for number, gsd in journal.found_gsds().items():
+            if number in self.infos:
+                self.infos[number] = replace(self.infos[number], found_gsd=gsd)
+        note_found_gsds(self.card, self.infos.values())
 
     def merge(self, journal: Journal) -> Iterator[SceneObjects]:
         """Yield each good scene's objects, in order, from the tiles that `search` recorded."""
@@ -124,10 +130,23 @@ class SceneBatch:
         opener = (lambda: cached) if cached else self.sources[number].open
         return SceneJob(opener, self.area_on(info), number=number, info=info)
 
-    def _unfinished_jobs(self, journal: Journal, begun: dict[int, SceneProgress]) -> Iterator[SceneJob]:
+    def _search_unfinished(
+        self, searcher: Searcher, journal: Journal, begun: dict[int, SceneProgress]
+    ) -> Outcomes:
+        """Search first the scenes that need no others, and then each group that shares a scale search."""
+        groups = [[*map(self._job, group)] for group in camera_groups(self.card, self.infos)]
+        grouped = {job.number for group in groups for job in group}
+        yield from searcher(self._unfinished_jobs(journal, begun, grouped), self.min_score)
+        for group in groups:
+            yield from search_group(searcher, self.card, group, self.min_score, skip=begun)
+
+    def _unfinished_jobs(
+        self, journal: Journal, begun: dict[int, SceneProgress], grouped: set[int]
+    ) -> Iterator[SceneJob]:
         for number, info in list(self.infos.items()):
             if (progress := begun.get(number)) is None:
-                yield self._job(number)
+                if number not in grouped:
+                    yield self._job(number)
             elif progress.done < progress.total:
                 job = self._job(number)
                 plan = plan_scene(self.card, info, progress.scale, job.area)

@@ -249,6 +249,7 @@ def write(path: Path, results: Results) -> None:
     images = [
         {"id": ids.images[scene.name], "file_name": scene.name, "width": scene.width, "height": scene.height}
         | ({"gsd": scene.gsd} if scene.gsd else {})
+        | ({"found_gsd": scene.found_gsd} if scene.found_gsd else {})
         for scene in results.scenes
     ]
     categories = [{"id": ids.categories[name], "name": name} for name in results.names]
