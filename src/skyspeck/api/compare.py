@@ -112,6 +112,7 @@ def compare(
     report: PathArg | None = None,
     counts: PathArg | None = None,
     aligned: bool = False,
+    allow_coarse: bool = False,
     device: str = "auto",
     overwrite: bool = False,
     **keywords: Unpack[ImageKeywords],
@@ -143,7 +144,7 @@ def compare(
     for path in filter(None, outputs):
         check_free(path, overwrite)
 
-    loaded = load(model, device)
+    loaded = load(model, device, allow_coarse=allow_coarse)
     areas = None if options.aoi is None else datasets.read_areas(options.aoi)
     batches = [analysis.DateBatch(date, loaded.card, min_score, areas) for date in sources]
     if outputs.layer:

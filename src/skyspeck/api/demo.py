@@ -48,6 +48,7 @@ def demo(
     output: PathArg = "demo",
     *,
     gsd: float | None = None,
+    allow_coarse: bool = False,
     overwrite: bool = False,
 ) -> Demo:
     """Find vehicles with the bundled model, and write a GeoPackage, a picture and a page.
@@ -64,7 +65,7 @@ def demo(
     for file in files:
         check_free(file, overwrite)
     drawn = None if image is not None else _write_town(files[0], overwrite)
-    found = load().detect(files[0] if image is None else image, gsd=gsd)
+    found = load().detect(files[0] if image is None else image, gsd=gsd, allow_coarse=allow_coarse)
     for file in results:
         found.save(file, overwrite=overwrite)
     return Demo(files, found.scene.name, len(found), drawn)

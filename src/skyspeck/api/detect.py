@@ -134,6 +134,7 @@ def detect(
     labels: PathArg | None = None,
     report: PathArg | None = None,
     counts: PathArg | None = None,
+    allow_coarse: bool = False,
     device: str = "auto",
     resume: bool = False,
     cluster: str | None = None,
@@ -148,7 +149,7 @@ def detect(
         images: Image files, folders of them, or URLs of cloud-optimised GeoTIFFs.
         output: Where to write. The suffix picks the format: .gpkg, .geojson, .csv, .shp, .fgb, .parquet,
             .json (COCO), or .png for a picture of one image. In Python, leave it out to get the objects.
-        model: A folder written by `train`, one of its .onnx files, or the bundled `vehicles`.
+        model: A folder written by `train`, one of its .onnx files, or a bundled model, which `info` lists.
         min_score: The lowest score to keep. By default each class has the model's own threshold.
         to: The format, where no suffix names it: yolo, voc, dota, dota-task1, dota-task2 or coco-results.
         labels: For coco-results, the COCO file that they will be scored against, which gives their ids.
@@ -174,7 +175,7 @@ def detect(
     journal = detection.Journal(outputs.main)
     with detection.resumable_run(journal, outputs.paths, resume, overwrite, single_file) as run:
         # 1. Load the model and read every header, so that mistakes show before any work.
-        loaded = load(model, "cpu" if address else device)
+        loaded = load(model, "cpu" if address else device, allow_coarse=allow_coarse)
         areas = None if options.aoi is None else datasets.read_areas(options.aoi)
         batch = detection.SceneBatch(sources, loaded.card, min_score, areas, fingerprint=bool(outputs.main))
         if outputs.main and format_name:

@@ -29,6 +29,7 @@ def evaluate(
     preset: str = "optical",
     seed: int = 0,
     report: PathArg | None = None,
+    allow_coarse: bool = False,
     device: str = "auto",
     overwrite: bool = False,
     **keywords: Unpack[LabelKeywords],
@@ -63,7 +64,7 @@ def evaluate(
         reports.check_page_path(Path(report), overwrite)
 
     # Every input is read and checked before the slow part, which is running the models.
-    models = [load(path, device) for path in model_paths]
+    models = [load(path, device, allow_coarse=allow_coarse or bool(scales)) for path in model_paths]
     layer, file_layers = datasets.choose_layers(data, options.layer, files)
     dataset = _load_labels(data, replace(options, layer=layer), models)
     names = iter(_display_names([*model_paths, *files]))

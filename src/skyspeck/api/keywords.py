@@ -97,6 +97,7 @@ HELP = {
     "class_field": "The field or column that holds each label's class.",
     "merge_classes": "Classes to join, as vehicle=car,truck. A bare name joins all the others.",
     "boxes": "Read the labels as upright or oriented boxes, or as points. By default they stay as they are.",
+    "allow_coarse": "Search imagery even if it is twice as coarse as a bundled model's limit, or more.",
     "device": "auto, cpu, cuda, cuda:N or mps.",
 }
 """What an argument means, unless a function's own docstring says."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -46,6 +46,7 @@ class Model:
         image: ImageArg | Sequence[ImageArg],
         *,
         min_score: float | None = None,
+        allow_coarse: bool = False,
         **keywords: Unpack[ImageKeywords],
     ) -> Any:
         """Find the objects in one image and return a `Found`, or in a list of images and return a list.
@@ -68,7 +69,8 @@ class Model:
                 on_progress("Detecting", scenes_done / len(sources))
             check_cancelled()
 
-        results = self.detector.detect_each(_jobs(sources, options.aoi), min_score, on_tile)
+        detector = (_for_any_gsd(self) if allow_coarse else self).detector
+        results = detector.detect_each(_jobs(sources, options.aoi), min_score, on_tile)
         found = [
             api.Found(objects, scene, source, self.card, aoi=options.aoi, model=self.path)
             for source, (scene, objects) in zip(sources, detection.number_objects(results), strict=True)
@@ -77,15 +79,16 @@ class Model:
 
 
 @public
-def load(model: PathArg = "vehicles", device: str = "auto") -> Model:
+def load(model: PathArg = "vehicles", device: str = "auto", *, allow_coarse: bool = False) -> Model:
     """Open a model for detection.
 
     Args:
-        model: A folder written by `train`, one of its .onnx files, or the bundled "vehicles". A `Model`
+        model: A folder written by `train`, one of its .onnx files, or a bundled model's name. A `Model`
             is returned as it is, unless `device` names another than its own.
         device: auto (a GPU if torch can run on one, else the CPU), cpu, cuda, cuda:N or mps.
     """
-    return open_model(model, device, int8=True)
+    loaded = open_model(model, device, int8=True)
+    return _for_any_gsd(loaded) if allow_coarse else loaded
 
 
 def open_model(model: PathArg, device: str, int8: bool) -> Model:
@@ -105,7 +108,12 @@ def model_checksum(model: Model) -> str:
     """Return a checksum of a model's card and network file, or of its card alone if its files are gone."""
     file = model.path and (models.onnx_file(model.path) or model.path / models.WEIGHTS)
     network = file.read_bytes() if file and file.is_file() else b""
-    return detection.checksum([model.card.to_json().encode(), network])
+    return detection.checksum([model.card.for_any_gsd().to_json().encode(), network])
+
+
+def _for_any_gsd(model: Model) -> Model:
+    card = model.card.for_any_gsd()
+    return replace(model, card=card, detector=replace(model.detector, card=card))
 
 
 def _torch_runtime(path: Path, card: "models.ModelCard", device: str) -> "models.Runtime":

@@ -75,6 +75,7 @@ def sample(
     plots: int = 100,
     size: int | None = None,
     seed: int | None = None,
+    allow_coarse: bool = False,
     device: str = "auto",
     **keywords: Unpack[ImageKeywords],
 ) -> Sampled:
@@ -112,7 +113,7 @@ def sample(
         raise OutputError(f"{folder} is a file, and a survey is a folder. Choose another output.")
     check_free(folder)
     sources = imagery.find_images(images, options, other_rasters=True)
-    loaded = load(model or "vehicles", device)
+    loaded = load(model or "vehicles", device, allow_coarse=allow_coarse)
     settings |= {"size": size or _DEFAULT_SIZE, "seed": seed or 0}
     return draw_survey(sources, folder, loaded, plots, settings, areas)
 

@@ -10,7 +10,7 @@ import shapely
 from skyspeck.core.box_ops import Array
 from skyspeck.core.errors import SettingsError
 from skyspeck.core.events import note_once
-from skyspeck.detection.resolution import resampling_factors
+from skyspeck.detection.resolution import check_gsd, resampling_factors
 from skyspeck.detection.tiling import Sizing, plan_tiles
 from skyspeck.geo.scene_info import Region, SceneInfo
 from skyspeck.models.card import Level, ModelCard
@@ -20,6 +20,7 @@ SEAM_SLACK = 8
 _LEVEL_MARGIN = 1.4
 """A pyramid level keeps objects up to this many times beyond its range of lengths."""
 _MAX_ENLARGEMENT = 16
+_BEYOND_RANGE = 1.05
 
 
 class SearchTile(NamedTuple):
@@ -66,6 +67,7 @@ def stated_scale(card: ModelCard, info: SceneInfo) -> Array | None:
     """Return the (2,) scale that the scene's GSD calls for, or None if it must be found from the pixels."""
     if card.finds_scale and not info.gsd:
         return None
+    check_gsd(card, info)
     ratios = resampling_factors(info, card.gsd)
     ratio = math.sqrt(ratios.prod())
     if ratio > _MAX_ENLARGEMENT:
@@ -73,7 +75,12 @@ def stated_scale(card: ModelCard, info: SceneInfo) -> Array | None:
             f"{info.name} has {info.gsd:.3g} m pixels, far too coarse for a model made for "
             f"{card.gsd:.3g} m. If that resolution is wrong, state the true one with --gsd."
         )
-    if abs(ratio - 1) > 1e-6:
+    if card.gsd_range and info.gsd and info.gsd > _BEYOND_RANGE * card.gsd_range[1]:
+        note_once(
+            f"{info.name} at {info.gsd:.3g} m",
+            f"is beyond the model's limit of {card.gsd_range[1]:g} m: expect misses and false positives.",
+        )
+    elif abs(ratio - 1) > 1e-6:
         comparison = "coarser" if ratio > 1 else "finer"
         note_once(
             f"{info.name} at {info.gsd:.3g} m",

@@ -83,7 +83,7 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
     Attributes:
         band_numbers: The `--bands` of training, which detection reads too unless it is given its own.
         gsd: Metres per pixel of the imagery that the model is meant for, where known.
-        gsd_range: The finest and the coarsest GSD that a bundled model suits.
+        gsd_range: The finest and the coarsest GSD that a bundled model suits. Far coarser is refused.
         finds_scale: Whether to search for the scale of an image of unknown resolution. Otherwise such an
             image is taken to be like the training imagery.
         working_scale: How much such imagery is enlarged on its way in, giving *working pixels*.
@@ -139,6 +139,10 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
         """The (H, W, bands) of a full tile."""
         side = self.tiling.fixed or self.tiling.preferred
         return side, side, self.bands.count
+
+    def for_any_gsd(self) -> Self:
+        """Return the card without its `gsd_range`, so that no imagery is refused for being beyond it."""
+        return self.replace(gsd_range=UNSET)
 
     def threshold(self, name: str) -> float:
         """Return a class's score threshold, or a default one if validation could not fit any."""

@@ -20,6 +20,7 @@ def studio(
     output: PathArg | None = None,
     *,
     model: PathArg | None = None,
+    allow_coarse: bool = False,
     labels: LabelsArg | None = None,
     port: int | None = None,
     no_browser: bool = False,
@@ -38,6 +39,7 @@ def studio(
         images: Images, folders, wildcards or URLs to add. With none, the project is reopened as it is.
         output: The project: a new or empty folder, or an existing project.
         model: A model whose suggestions to start from. Its classes are added.
+        allow_coarse: Use it even on imagery twice as coarse as its limit. The project remembers this.
         labels: A label file or a folder to import, in any format. No label is imported twice.
         port: The port to listen on, on this machine only. By default the same as last time, if it is free.
         no_browser: Print the address, and don't open a browser.
@@ -55,7 +57,7 @@ def studio(
             studio_app.listen_for(Path(output)) if port is None else studio_app.listen(port)
         )
         project = stack.enter_context(
-            studio_app.open_project(Path(output), as_list(images), model, labels, options)
+            studio_app.open_project(Path(output), as_list(images), model, labels, options, allow_coarse)
         )
         running = studio_app.Studio(project, listener, stack.pop_all())
     if not no_browser:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -151,7 +152,7 @@ class Learner:
 
     def _use(self, model: ProjectModel, detector: Detector | None = None) -> None:
         if detector is None:
-            detector = training.open_teacher(model.path) if model.round else load(model.path).detector
+            detector = training.open_teacher(model.path) if model.round else self._load(model.path).detector
         self._suggester = Suggester(self._project, model, detector)
 
     def _suggestions(self) -> Suggestions:
@@ -172,7 +173,11 @@ class Learner:
             self._report("Exporting the model", 0.1)
             with muted():
                 path = export_round(self._project, model, card)
-        return load(path), card
+        loaded = self._load(path)
+        return loaded, card.replace(gsd_range=loaded.card.gsd_range)
+
+    def _load(self, path: Path) -> Model:
+        return load(path, allow_coarse=self._project.setting(rounds.ALLOW_COARSE, False))
 
 
 def _card_of(model: ProjectModel) -> ModelCard:

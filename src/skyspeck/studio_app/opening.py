@@ -16,19 +16,26 @@ from skyspeck.core.objects import Kind
 from skyspeck.core.options import LabelOptions
 from skyspeck.core.text import counted, first_few
 from skyspeck.core.urls import is_url, plain_path
-from skyspeck.datasets.project.database import is_project
+from skyspeck.datasets.project.database import is_project, put_setting
+from skyspeck.detection.resolution import check_gsd
 from skyspeck.imagery.find import find_images
 from skyspeck.imagery.source import ImageSource
 from skyspeck.models.store import locate_model, read_card
 from skyspeck.projects.edits import KindEdit
 from skyspeck.projects.images import add_images
 from skyspeck.projects.importing import import_labels
+from skyspeck.projects.learning.rounds import ALLOW_COARSE
 from skyspeck.projects.project import Project, check_new_folder
 
 
 @contextmanager
 def open_project(
-    folder: Path, images: Sequence[PathArg], model: PathArg | None, labels: str | None, options: LabelOptions
+    folder: Path,
+    images: Sequence[PathArg],
+    model: PathArg | None,
+    labels: str | None,
+    options: LabelOptions,
+    allow_coarse: bool = False,
 ) -> Iterator[Project]:
     """Yield a project that no other studio can open meanwhile. A new one is removed if it can't be set up."""
     if options.boxes not in (None, *get_args(Kind)):
@@ -50,6 +57,12 @@ def open_project(
             if survey:
                 projects.set_up_for_survey(project, survey, with_images=not sources)
             _add_images(project, sources, options.or_bands(card.band_numbers if card and is_new else None))
+            if allow_coarse:
+                with project.writing() as database:
+                    put_setting(database, ALLOW_COARSE, True)
+            if card and not project.setting(ALLOW_COARSE):
+                for scene in project.scenes:
+                    check_gsd(card, scene.info)
             if labels is not None:
                 for line in import_labels(project, labels, options, restore_deleted=False).lines():
                     note(f"{labels}: {line}")

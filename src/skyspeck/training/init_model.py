@@ -42,7 +42,7 @@ def open_init_model(model: str | os.PathLike[str], arch: str | None) -> InitMode
     folder = locate_model(model)
     if not folder.is_dir():
         raise SettingsError(f"--init needs a model's folder, with its weights, and {folder} is one file.")
-    card = read_card(folder)
+    card = read_card(folder).for_any_gsd()
     if arch not in (None, card.arch):
         raise SettingsError(f"{os.fspath(model)} is a {card.arch} model, and can't start --arch {arch}.")
     return InitModel(folder, card)

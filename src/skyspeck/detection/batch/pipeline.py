@@ -12,6 +12,7 @@ from skyspeck.detection.batch.journal import Journal, SceneProgress
 from skyspeck.detection.jobs import SCENE_ERRORS, Outcomes, SceneFailure, SceneJob, Searcher
 from skyspeck.detection.merging import merge_scenes, score_thresholds
 from skyspeck.detection.planning import plan_scene
+from skyspeck.detection.resolution import check_gsd
 from skyspeck.detection.scale_search import note_found_gsds
 from skyspeck.detection.shared_scale import camera_groups, search_group
 from skyspeck.geo.scene_info import SceneInfo, SceneObjects
@@ -109,6 +110,7 @@ class SceneBatch:
             for number, source in enumerate(self.sources):
                 try:
                     with opener.open(source) as scene:
+                        check_gsd(self.card, scene.info)
                         self.area_on(scene.info)  # This refuses a scene on which the area can't be placed.
                         if fingerprint:
                             self.fingerprints[source.name] = image_fingerprint(source, scene.info)

@@ -14,6 +14,9 @@ from skyspeck.models.card import ModelCard
 from skyspeck.models.store import CARD
 from skyspeck.projects.project import Project
 
+ALLOW_COARSE = "allow_coarse"
+"""The setting which records that the user insisted on a model whose range the imagery is beyond."""
+
 _MODELS = "models"
 _ROUNDS, _CLASS_IDS = "rounds", "model_classes"
 
