@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DIST ?= dist
 
-.PHONY: demo studio test lint lint-js docs reference pictures
+.PHONY: demo studio qgis test lint lint-js docs reference pictures
 
 # The plain install, with no torch. IMAGE=photo.jpg tries an image of your own.
 demo: .venv/plain
@@ -11,6 +12,13 @@ demo: .venv/plain
 studio: .venv/studio
 	test -f demo/synthetic-town.tif || $(BIN)/skyspeck demo -o demo --overwrite
 	$(BIN)/skyspeck studio demo/synthetic-town.tif -o demo/project
+
+# The QGIS plug-in, for Plugins > Manage and Install Plugins > Install from ZIP.
+qgis:
+	mkdir -p "$(DIST)/skyspeck_qgis"
+	cp LICENSE plugins/qgis/skyspeck_qgis/*.* "$(DIST)/skyspeck_qgis"
+	$(PYTHON) -m zipfile --create "$(DIST)/skyspeck_qgis.zip" "$(DIST)/skyspeck_qgis"
+	rm -r "$(DIST)/skyspeck_qgis"
 
 test: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile

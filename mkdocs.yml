@@ -32,6 +32,7 @@ nav:
       - how-to/coarse-imagery.md
       - how-to/large-runs.md
       - how-to/python.md
+      - how-to/qgis.md
   - Reference:
       - reference/commands.md
       - reference/settings.md
