@@ -136,30 +136,32 @@ def python() -> Iterator[str]:
     )
     yield "## Functions"
     for function in [skyspeck.load, *(getattr(skyspeck, name) for name in COMMANDS)]:
-        name, result = function.__name__, result_type(function)
+        name = function.__name__
         yield f"### {name}"
         yield f"`skyspeck.{call(function)}`"
         yield description(function)
         if name in COMMANDS:
-            yield f"It takes [the command's arguments](commands.md#{name}). {returns(result)}"
+            yield f"It takes [the command's arguments](commands.md#{name}). {returns(function)}"
         else:
-            yield from [returns(result), *arguments(function)]
+            yield from [returns(function), *arguments(function)]
     yield "## Classes"
-    results = [result_type(getattr(skyspeck, name)) for name in COMMANDS]
+    results = [kind for name in COMMANDS for kind in result_types(getattr(skyspeck, name))]
     exported = [each for name in skyspeck.__all__ if isinstance(each := getattr(skyspeck, name), type)]
     for kind in dict.fromkeys([*MEMBERS, *results, ModelCard, *exported]):
         yield from [f"### {kind.__name__} class", description(kind), *arguments(kind)]
         yield from members(kind)
 
 
-def result_type(function: Callable[..., Any]) -> type:
-    """Return a function's return type, which may be written as text so that it is imported late."""
+def result_types(function: Callable[..., Any]) -> tuple[type, ...]:
+    """Return the types that a function returns, which may be written as text to be imported late."""
     hint = inspect.signature(function).return_annotation
-    return eval(hint, inspect.unwrap(function).__globals__) if isinstance(hint, str) else hint
+    hint = eval(hint, inspect.unwrap(function).__globals__) if isinstance(hint, str) else hint
+    return get_args(hint) or (hint,)
 
 
-def returns(kind: type) -> str:
-    return f"It returns [`{kind.__name__}`](#{kind.__name__.lower()}-class)."
+def returns(function: Callable[..., Any]) -> str:
+    links = [f"[`{kind.__name__}`](#{kind.__name__.lower()}-class)" for kind in result_types(function)]
+    return f"It returns {' or '.join(links)}."
 
 
 def call(function: Callable[..., Any]) -> str:
