@@ -87,6 +87,21 @@ def with_plain_loop(model_path: Path, tile: int) -> Callable[[Any], int]:
     return detect
 
 
+def compile_without_bf16() -> None:
+    """Have OpenVINO use float32, as it does on a CPU with only AVX2.
+
+    Under a limit on the instruction set it still picks bfloat16 where the CPU has that, and finds no kernels.
+    """
+    import openvino
+
+    class Float32Core(openvino.Core):
+        def __init__(self) -> None:
+            super().__init__()
+            self.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+    openvino.Core = Float32Core
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("weights", type=Path)
@@ -99,6 +114,8 @@ def main() -> None:
     model = weights if setup == "sahi" else export_int8(weights, images, tile)
     if setup == "export":
         return
+    if os.getenv("ONEDNN_MAX_CPU_ISA") == "AVX2":
+        compile_without_bf16()
     detect = (with_plain_loop if setup == "loop-int8" else with_sahi)(model, tile)
     detect(np.zeros((tile, tile, 3), np.uint8))
     start = time.perf_counter()

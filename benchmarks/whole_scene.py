@@ -131,11 +131,7 @@ def run(options: argparse.Namespace) -> None:
                 continue
             ours = next(iter(commands))
             # This fills the cache of compiled models, and shows any note, such as of a fall-back to float.
-            print(
-                timing.time_command(commands[ours], Path(scratch), 0, **variables).stderr,
-                end="",
-                file=sys.stderr,
-            )
+            sys.stderr.write(timing.time_command(commands[ours], Path(scratch), 0, **variables).stderr)
             rows = timing.time_interleaved(commands, Path(scratch), options.repeats, **variables)
             for name, row in rows.items():
                 ratio, objects = f"{row.seconds / rows[ours].seconds:.1f}×", row.result.get("objects", "")
