@@ -71,7 +71,7 @@ def test_a_head_and_two_workers_give_the_same_file_though_one_is_killed(tmp_path
 def test_a_cluster_finds_scales_gives_notes_once_and_stays_on_loopback(tmp_path):
     write_model(tmp_path / "model", finds_scale=True)
     for seed in range(3):
-        write_scene(tmp_path / f"scenes/{seed}.tif", 100, seed)
+        write_scene(tmp_path / f"scenes/{seed}.tif", 100 if seed else 120, seed)  # Two share a search.
         with open_scene(f"scenes/{seed}.tif") as scene:
             write_raster(tmp_path / f"scenes/{seed}.png", scene.read().pixels[..., :1], driver="PNG")
     assert skyspeck.detect("scenes", "alone.csv", model="model").objects

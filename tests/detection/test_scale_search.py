@@ -12,7 +12,13 @@ from blobs import BlobRuntime
 
 import skyspeck
 from skyspeck.detection.detector import Detector
+from skyspeck.imagery.find import find_images
 from skyspeck.models.card import ModelCard, Sizes
+from skyspeck.projects.images import add_images
+from skyspeck.projects.learning.rounds import ProjectModel
+from skyspeck.projects.learning.search import Suggester
+from skyspeck.projects.learning.suggestions import Suggestions
+from skyspeck.projects.project import Project
 
 CARD = ModelCard(arch="speck", classes=("square",), gsd=0.2, finds_scale=True, sizes=Sizes(12, 24, 48))
 SIZE, SQUARES = 400, 4
@@ -158,3 +164,23 @@ def test_evaluate_scores_what_detect_finds(caplog):
     caplog.clear()
     assert skyspeck.evaluate("found.json", images="photos", model=model()).ap == 1
     assert "0.05 m for 2" in caplog.text
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_image_too_small_to_probe_has_no_scale(count):
+    write_folder([None] * count, size=9)
+    assert list(skyspeck.detect("photos", model=model()).found_gsd.values()) == [None] * count
+
+
+def test_a_studio_suggests_at_the_shared_scale_unless_an_image_shows_another():
+    write_folder([0.05] * 4 + [0.2])
+    lookalike = photograph(None)
+    lookalike[200:224, 200:224] = 255  # Alone, it would be taken for a square at 0.2 m.
+    cv2.imwrite("photos/400-005.png", lookalike)
+    with Project.create(Path("project")) as project:
+        add_images(project, find_images(["photos"]))
+        project.add_classes(CARD.classes)
+        given = ProjectModel(Path("model"), "model", 0, tuple(project.class_ids().values()))
+        Suggester(project, given, model().detector).search_sample(lambda _: None)
+        (suggestions := Suggestions(project)).refresh()
+        assert [len(suggestions.detections(scene.id)) for scene in project.scenes] == [SQUARES] * 5 + [0]

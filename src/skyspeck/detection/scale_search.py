@@ -95,9 +95,9 @@ def within(one: Array | float, other: Array | float, factor: float) -> Array:
 
 def estimate_scale(votes: Sequence[Votes]) -> Estimate | None:
     """Pool the votes of one or more images. Return None if no image has enough for any scale."""
-    support = np.array([own.support(_CANDIDATES) for own in votes])
+    support = np.array([own.support(_CANDIDATES) for own in votes]).reshape(-1, len(_CANDIDATES))
     # Squaring lets a few images with objects outweigh many with false positives.
-    totals = (support**2).sum(axis=0) * (support.max(axis=0) >= MIN_SUPPORT)
+    totals = (support**2).sum(axis=0) * (support.max(axis=0, initial=0) >= MIN_SUPPORT)
     if not totals.any():
         return None
     best = int(totals.argmax())

@@ -86,6 +86,29 @@ def search_group(
                 yield from (outcome for outcome in outcomes if outcome.job.number not in skip)
 
 
+class GroupPlanner:
+    """Plans single images of a group, for a caller that can't wait for a whole block to be searched."""
+
+    def __init__(self, searcher: Searcher, card: ModelCard, jobs: Sequence[SceneJob]) -> None:
+        self._card, self._prober = card, Prober(searcher, card)
+        self._shared = self._prober.find_scale(jobs)
+
+    def planned(self, job: SceneJob) -> SceneJob:
+        """Return a job of the group with a plan: at the shared scale, unless a probe confirms another."""
+        if job.number not in self._prober.votes:
+            self._prober.probe([job])
+        votes, shared = self._prober.votes.get(job.number), self._shared
+        own = estimate_scale([votes]) if votes else None
+        differs = (
+            own
+            and shared
+            and own.support >= _CONFIRMING_SHARE * shared.support
+            and not within(own.scale, shared.scale, _DISTINCT_FACTOR)
+        )
+        estimate = own if differs else shared or own
+        return _at_scale(self._card, job, estimate.scale if estimate else None)
+
+
 class _Block:
     """N consecutive images of a group, and what has been found in them at each of S scales."""
 
@@ -149,7 +172,7 @@ class _Block:
             # Enlarging is slow and adds false positives, so for that each image must have enough by itself.
             and (own.scale < self._shared.scale or own.support >= needed)
         ]
-        if not dissenting or (estimate := estimate_scale(dissenting)) is None:
+        if (estimate := estimate_scale(dissenting)) is None:
             return None
         is_enough = sum(votes.support(estimate.scale) for votes in dissenting) >= needed
         return estimate.scale if is_enough else None

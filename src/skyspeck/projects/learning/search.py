@@ -16,6 +16,7 @@ from skyspeck.detection.batch.fingerprints import checksum
 from skyspeck.detection.detector import Detector
 from skyspeck.detection.jobs import SCENE_ERRORS, SceneJob
 from skyspeck.detection.resolution import resampling_factors
+from skyspeck.detection.shared_scale import GroupPlanner, camera_groups
 from skyspeck.geo.scene_info import SceneInfo
 from skyspeck.projects.learning.decisions import with_squares
 from skyspeck.projects.learning.rounds import ProjectModel
@@ -81,6 +82,9 @@ class Suggester:
         )
         self._searched = self._store.searched(*self._model[:2])
         self._error: SkyspeckError | None = None
+        groups = camera_groups(card, {scene.id: scene.info for scene in project.scenes})
+        self._groups = {scene_id: group for group in groups for scene_id in group}
+        self._planners: dict[int, GroupPlanner] = {}
 
     def search_view(self, view: View | None) -> None:
         """Search what a view shows."""
@@ -125,8 +129,9 @@ class Suggester:
         if not wanted or scene.state() != "ok":
             return
         bounds = block_bounds(scene.info)[wanted]
-        source = replace(scene.source, bands=scene.source.bands or card.band_numbers)
-        job = SceneJob(source.open, shapely.union_all(shapely.box(*bounds.T)))
+        job = self._at_shared_scale(
+            self._job(scene_id)._replace(area=shapely.union_all(shapely.box(*bounds.T)))
+        )
         self._searched.update((scene_id, block) for block in wanted)
         try:
             ((_, found),) = self._detector.detect_each([job], LOWEST_RATIO * self._thresholds.min())
@@ -137,6 +142,20 @@ class Suggester:
         found = found[found.scores >= LOWEST_RATIO * self._thresholds[found.classes]]
         found = with_squares(found.as_kind(self._model.kind), card, scene.info)
         self._store.add(self._model, scene_id, dict(zip(wanted, _split(found, bounds), strict=True)))
+
+    def _job(self, scene_id: int) -> SceneJob:
+        scene = self._project.scene(scene_id)
+        source = replace(scene.source, bands=scene.source.bands or self._detector.card.band_numbers)
+        return SceneJob(source.open, number=scene_id, info=scene.info)
+
+    def _at_shared_scale(self, job: SceneJob) -> SceneJob:
+        """Plan a photograph of unknown GSD with the help of its camera's others. Other jobs stay the same."""
+        if (group := self._groups.get(job.number)) is None:
+            return job
+        if group[0] not in self._planners:
+            jobs = [*map(self._job, group)]
+            self._planners[group[0]] = GroupPlanner(self._detector.search, self._detector.card, jobs)
+        return self._planners[group[0]].planned(job)
 
 
 def _split(found: Objects, bounds: Array) -> list[Array]:
