@@ -13,6 +13,7 @@ const STEPS = [
   ["Label", "about ten examples, and press Train."],
   ["Review", "what the model suggests, and train again."],
   ["Finish", "with a map layer of every object."],
+  ["Count", "them, with a 95% interval."],
 ];
 
 /** @param {import("../state/project.js").Project} project */

@@ -151,5 +151,5 @@ function classChooser(editor) {
 function advice(isChecked, next) {
   if (!next) return "Every plot is checked. You can still correct any of them.";
   if (isChecked) return "It is checked. Any correction counts at once.";
-  return "An object counts if its centre is inside, and gets a white dot. Reject the wrong ones and draw the missed.";
+  return "Each object whose centre is inside needs one white dot. Reject wrong and double boxes, and draw the missed.";
 }
