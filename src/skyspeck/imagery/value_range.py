@@ -105,7 +105,9 @@ def _range_of(sample: _Sample) -> ValueRange | None:
     pixels, blocks, _ = sample
     if len(blocks) < _MIN_BLOCKS:
         return ValueRange(*robust_range(pixels), _shuffled(pixels), False) if len(pixels) else None
-    low, high = robust_range(_subsample(blocks.reshape(-1, blocks.shape[2]), 200_000))
+    reference = _subsample(blocks.reshape(-1, blocks.shape[2]), 200_000)
+    is_fill = equals_fill(reference)  # Blocks on the edge of an undeclared collar hold some of it.
+    low, high = robust_range(reference if is_fill.all() else reference[~is_fill])
     near = ((pixels >= 2 * low - high) & (pixels <= 2 * high - low)).all(axis=1)
     pixels = pixels[near] if near.any() else blocks[0]
     # A few blocks may miss the darkest and brightest land, so the other pixels can widen their range.
