@@ -127,3 +127,11 @@ def test_dota_results_use_the_official_class_names(name, official, count):
 def test_a_scene_outside_the_area_of_interest_is_not_written_as_empty():
     skyspeck.detect("scenes", "found.json", model="model", aoi="302000,4999900,302100,5000000")
     assert [image["file_name"] for image in COCO("found.json").dataset["images"]] == ["1.tif"]
+
+
+def test_an_oriented_detection_is_scored_within_the_image_as_pycocotools_scores_it():
+    write_labels([("1.tif", 3, 50)], {"1.tif": 1})
+    Path("found.csv").write_text("image,class,score,cx,cy,w,h,angle_deg\n1.tif,Spot,0.9,0.5,50,11,6,0.5")
+    skyspeck.convert("found.csv", "results.json", to="coco-results", labels="labels.json")
+    assert skyspeck.evaluate("labels.json", detections="found.csv").summary()["ap"] == 1
+    assert average_precision("labels.json") == 1

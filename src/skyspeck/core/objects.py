@@ -221,6 +221,11 @@ class Objects:
             boxes[known] = box_ops.from_outlines(self.outlines[known])
         return self.replace(boxes=boxes, kind=kind)
 
+    def clipped(self, width: float, height: float) -> Self:
+        """Return upright boxes: the objects' bounds, clipped to an image of this size."""
+        bounds = np.clip(self.bounds, 0, [width, height, width, height])
+        return self.replace(boxes=box_ops.from_bounds(bounds), kind="upright")
+
     def transformed(self, matrix: ArrayLike) -> Self:
         """Transform the objects by a 2×3 affine matrix.
 

@@ -74,7 +74,7 @@ def _clip_to_scene(objects: Objects, info: SceneInfo) -> Objects:
     """Clip upright boxes to the scene, and drop other objects centred off it. Points lose their squares."""
     size = np.array([info.width, info.height])
     if objects.kind == "upright":
-        objects = objects.replace(boxes=box_ops.from_bounds(np.clip(objects.bounds, 0, np.tile(size, 2))))
+        objects = objects.clipped(info.width, info.height)
         return objects[(objects.boxes[:, 2:4] > 0).all(axis=1)]
     if objects.kind == "points":
         objects = objects.replace(boxes=box_ops.from_points(objects.boxes[:, :2]))

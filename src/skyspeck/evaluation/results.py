@@ -36,6 +36,12 @@ def score_dataset(
     inside = [scene.within(objects) for scene, objects in zip(dataset.scenes, found, strict=True)]
     infos = [scene.info for scene in dataset.scenes]
     truth, inside = deduplicate_for_scoring(infos, truth, inside, protocol.radius)
+    if dataset.kind == "upright" and protocol.name != "points" and not dataset.report.unsized:
+        # Upright labels end at the image's edge, whereas an oriented detection spans its whole object.
+        inside = [
+            own.clipped(info.width, info.height) if own.kind == "oriented" else own
+            for info, own in zip(infos, inside, strict=True)
+        ]
     return score(truth, inside, protocol, thresholds=thresholds)
 
 

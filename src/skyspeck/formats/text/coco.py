@@ -292,7 +292,10 @@ def _records(results: Results, ids: CocoIds, standalone: bool) -> Iterable[str]:
         image = {"image_id": ids.images[scene.name]} | ({"file_name": scene.name} if standalone else {})
         template = ",\n{" + escape_percent(_members(image))
         template += ',"id":%d,%s,"bbox":[%.3f,%.3f,%.3f,%.3f],"area":%.3f,"iscrowd":%d'
-        start, end = np.hsplit(objects.bounds, 2)
+        # An oriented detection's bbox is scored against upright labels, which end at the image's edge.
+        may_overhang = results.scored and objects.kind == "oriented"
+        boxed = objects.clipped(scene.width, scene.height) if may_overhang else objects
+        start, end = np.hsplit(boxed.bounds, 2)
         areas = np.where(np.isnan(objects.areas), objects.boxes[:, 2] * objects.boxes[:, 3], objects.areas)
         columns = [objects.ids, by_class(classes, objects), start, end - start, areas, objects.crowd]
         if results.scored or standalone:
