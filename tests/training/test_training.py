@@ -134,6 +134,14 @@ def test_init_carries_classes_over_by_name_and_adds_new_ones(trained, tmp_path):
     assert torch.allclose(new["read.weight"], old["read.weight"])
 
 
+def test_points_get_squares_of_the_size_that_is_set(shapes, tmp_path):
+    changes = ["point_size=11", "working_scale=2", "export=none"]
+    run = skyspeck.train(
+        shapes[0], tmp_path, val=shapes[1], boxes="points", steps=1, device="cpu", set=changes
+    )
+    assert run.card.sizes.median == pytest.approx(22)
+
+
 def test_four_deep_bands_and_points_train_and_detect(tmp_path):
     features = []
     for seed in range(4):

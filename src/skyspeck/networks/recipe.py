@@ -36,6 +36,8 @@ class Recipe(BaseModel):
     """The side of a crop. Chosen from the objects' sizes if unset."""
     working_scale: PositiveFloat | None = None
     """How much imagery is enlarged on its way in. Chosen from the objects' sizes if unset."""
+    point_size: PositiveFloat | None = None
+    """For points, the side of the square around each, in the imagery's pixels. Their spacing if unset."""
     pyramid: bool = True
     """Train on and detect objects that are too long for a crop on reduced copies of the imagery."""
     use_gsd: bool = True

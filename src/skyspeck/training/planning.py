@@ -111,7 +111,9 @@ def make_plan(
         coarsen = _coarsen_for_target(dataset, gsd, target_gsd)
     factors = [resampling_factors(scene.info, gsd) / coarsen for scene in dataset.scenes]
     mean_factors = [float(xy.prod() ** 0.5) for xy in factors]
-    boxed = _points_as_squares(dataset, mean_factors, data.labelled_share) if kind == "points" else dataset
+    boxed = dataset
+    if kind == "points":
+        boxed = _points_as_squares(dataset, mean_factors, data.labelled_share, recipe.point_size)
     rows = zip(boxed.scenes, targets, mean_factors, strict=True)
     sizes = np.concatenate([scene.objects.boxes[mask, 2:4] * factor for scene, mask, factor in rows])
     lengths = sizes.max(axis=1)
@@ -215,8 +217,10 @@ def _coarsen_for_target(dataset: Dataset, gsd: float | None, target: float) -> f
     return target / gsd if target > 1.05 * gsd else 1.0
 
 
-def _points_as_squares(dataset: Dataset, factors: list[float], labelled_share: float) -> Dataset:
-    """Give points squares as wide as their median spacing, the only sign of the objects' size.
+def _points_as_squares(
+    dataset: Dataset, factors: list[float], labelled_share: float, side: float | None
+) -> Dataset:
+    """Give points squares of `side`, or else as wide as their median spacing, the only sign of their size.
 
     `factors` are the model's pixels per pixel of each scene. Objects lie closer than their labels do, if
     only a share of them are labelled.
@@ -227,6 +231,6 @@ def _points_as_squares(dataset: Dataset, factors: list[float], labelled_share: f
         if len(scene.objects) > 1
     ]
     spacing = np.median(np.concatenate(gaps)) if gaps else 32.0
-    side = float(np.clip(spacing * labelled_share**0.5, 6, 32))
+    side = side or float(np.clip(spacing * labelled_share**0.5, 6, 32))
     rows = zip(dataset.scenes, factors, strict=True)
     return replace(dataset, scenes=tuple(s.map_objects(partial(as_squares, side=side / f)) for s, f in rows))
