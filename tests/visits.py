@@ -6,6 +6,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import cv2
 import rasterio
 import shapely
 from raster_files import write_raster
@@ -20,9 +21,10 @@ model = cache(skyspeck.load)
 def _town():
     with tempfile.TemporaryDirectory() as folder:
         image = skyspeck.demo(output=folder).files[0]
-        centres = model().detect(image).boxes[:, :2]
         with rasterio.open(image) as dataset:
-            pixels = dataset.read().transpose(1, 2, 0)
+            pixels, scale = dataset.read().transpose(1, 2, 0), dataset.res[0] / GSD
+    pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    centres = model().detect(pixels, gsd=GSD).boxes[:, :2]
 
     def vehicles(corner):
         return ((centres > corner) & (centres < [corner[0] + SIDE, corner[1] + SIDE])).all(axis=1).sum()

@@ -11,6 +11,7 @@ from PIL import Image
 from pyproj import Geod
 from raster_files import noise
 from scipy.spatial.transform import Rotation
+from towns import town
 
 import skyspeck
 from skyspeck.core.errors import LabelError
@@ -31,12 +32,12 @@ def dji(height=60, yaw=0, pitch=-90, roll=0, heading=0):
     )
 
 
-def write_frame(path, xmp, size=(300, 200), lens=None, orientation=1):
+def write_frame(path, xmp, size=(300, 200), lens=None, orientation=1, pixels=None):
     exif = Image.Exif()
     exif[274] = orientation
     exif[34665] = lens or {FOCAL: 8.8, EQUIVALENT: 24}
     exif[34853] = {1: "S", 2: (45.0, 15.0, 0.0), 3: "W", 4: (70.0, 30.0, 0.0)}
-    Image.fromarray(noise(*size[::-1])).save(path, exif=exif)
+    Image.fromarray(noise(*size[::-1]) if pixels is None else pixels).save(path, exif=exif)
     packet = b"http://ns.adobe.com/xap/1.0/\0" + f"<x:xmpmeta><rdf:Description {xmp}/></x:xmpmeta>".encode()
     data = path.read_bytes()
     path.write_bytes(data[:2] + b"\xff\xe1" + (len(packet) + 2).to_bytes(2) + packet + data[2:])
@@ -182,7 +183,7 @@ def test_objects_go_onto_the_map_and_come_back_to_their_pixels(flight, suffix, g
 
 
 def test_a_flight_with_an_oblique_frame_loses_no_object(flight):
-    write_frame(flight.parent / "flight" / "DJI_0002.JPG", dji(pitch=-20))
+    write_frame(flight.parent / "flight" / "DJI_0002.JPG", dji(pitch=-20), pixels=town(300)[:200])
     for name in ("out.gpkg", "out.shp"):
         skyspeck.convert(flight, flight.with_name(name))
         bounds = load_dataset(flight.with_name(name)).objects.bounds
