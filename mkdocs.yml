@@ -46,6 +46,7 @@ nav:
       - reference/studio.md
       - reference/studio-http.md
       - reference/safety.md
+  - Bundled models: bundled-models.md
   - Networks:
       - networks/speck.md
       - networks/fednet.md

@@ -13,7 +13,7 @@ NAMES = (
     *("whole_scene", "floor", "eager", "reading", "batches", "commands", "formats", "scoring", "viewer"),
     *("training_step", "time_to_accuracy", "errors", "ablation", "efsod_controls", "enhancement"),
     *("yolov5_scores", "rehearsal", "small_files", "surveys", "few_labels", "changes"),
-    *("studio_start", "studio_review", "studio_viewing", "unknown_scale"),
+    *("studio_start", "studio_review", "studio_viewing", "bundled", "unknown_scale"),
 )
 """Each is a module here with `add_arguments(parser)` and `run(options)`, which may return an exit status."""
 

@@ -26,6 +26,11 @@ class Part(NamedTuple):
 Family = Callable[[Generator], list[Part]]
 
 
+def paint(rng: Generator, low: float = 25, high: float = 245) -> Array:
+    """Return a random colour: most often a grey."""
+    return rng.uniform(low, high) * np.exp(rng.normal(0, rng.choice([0.02, 0.05, 0.25]), 3))
+
+
 def ellipse(x: float, y: float, w: float, h: float, corners: int = 28, span: float = math.tau) -> Array:
     """Return points on an ellipse, or on an arc of it. A few corners make a regular polygon."""
     turns = (np.arange(corners) + 0.5) * span / corners - span / 2

@@ -15,7 +15,7 @@ import numpy as np
 import shapely
 from numpy.random import Generator
 from safetensors.numpy import load_file, save
-from shapes import INVENTED, NAMED, Part, ellipse
+from shapes import INVENTED, NAMED, Part, ellipse, paint
 
 import skyspeck
 from skyspeck.core import box_ops
@@ -64,11 +64,6 @@ def lay_real_ground(canvas: Canvas, ground: Ground) -> Objects:
     canvas.pixels[:] = cv2.warpAffine(pixels, matrix, (CANVAS, CANVAS), borderMode=cv2.BORDER_REFLECT)
     vehicles = vehicles.moved(*shift, scale)
     return vehicles[((vehicles.bounds[:, 2:] > 0) & (vehicles.bounds[:, :2] < CANVAS)).all(axis=1)]
-
-
-def paint(rng: Generator, low: float = 25, high: float = 245) -> Array:
-    """Return a random colour: most often a grey."""
-    return rng.uniform(low, high) * np.exp(rng.normal(0, rng.choice([0.02, 0.05, 0.25]), 3))
 
 
 def lay_clutter(canvas: Canvas, cleared: shapely.Geometry) -> None:

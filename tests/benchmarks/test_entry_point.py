@@ -8,6 +8,7 @@ from released.interface import STORED
 
 from benchmarks import ROOT, commands, write_results
 from benchmarks.__main__ import NAMES, main, summary
+from skyspeck.models import bundled_models
 
 
 def test_the_help_lists_every_benchmark():
@@ -24,8 +25,10 @@ def test_a_benchmark_imports_and_prints_its_help(name, capsys):
     assert summary(name) in capsys.readouterr().out
 
 
-def test_the_starters_training_script_imports():
-    assert "main" in runpy.run_path(str(ROOT / "tools/train_starter.py"))
+@pytest.mark.parametrize("name", [*bundled_models(), "base"])
+def test_the_script_that_rebuilds_a_model_imports(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    assert "main" in runpy.run_path(str(ROOT / f"tools/train_{name}.py"))
 
 
 @pytest.mark.parametrize(

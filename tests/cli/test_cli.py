@@ -184,12 +184,6 @@ def test_the_starter_finds_the_scale_of_a_plain_photograph(gsd):
     assert score([vehicles.as_kind("upright").moved(scale=0.1 / gsd)], [found]).ap50 > 0.8
 
 
-def test_the_starter_is_small_and_gives_credit():
-    folder = skyspeck.load("vehicles", "cpu").path
-    assert sum(file.stat().st_size for file in folder.iterdir()) < 3e6
-    assert all(credit in str(skyspeck.info("vehicles")) for credit in ("KIT AIS", "Yauhen Kharuzhy"))
-
-
 def test_found_objects_filter_plot_and_become_a_frame(here, trained):
     found = skyspeck.load(trained).detect("scene.tif")
     best = found[found.scores >= np.median(found.scores)]

@@ -173,7 +173,9 @@ def test_only_decisions_on_cards_move_the_thresholds(suggesting):
 
 def test_a_model_that_cant_read_the_imagery_says_so_and_the_labels_are_still_exported(tmp_path):
     write_scenes(tmp_path / "scenes", count=1)
-    with running(tmp_path / "scenes", tmp_path / "project", model="vehicles", gsd=10) as client:
+    with running(
+        tmp_path / "scenes", tmp_path / "project", model="vehicles", gsd=10, allow_coarse=True
+    ) as client:
         while (state := client.get("/api/learning"))["job"]:
             time.sleep(0.05)
         assert "far too coarse" in state["error"]

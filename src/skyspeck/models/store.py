@@ -17,7 +17,6 @@ REPORT = "report.html"
 BEST = "best"
 """The folder, within a run's, of the model of an earlier step that validated better than the last."""
 
-STARTER = "vehicles"
 _BUNDLED = Path(__file__).with_name("bundled")
 
 _MAX_CARD_BYTES = 16 << 20

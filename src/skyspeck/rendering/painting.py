@@ -10,7 +10,7 @@ from skyspeck.core import box_ops
 from skyspeck.core.box_ops import Array
 
 _SUBPIXEL_BITS = 4
-_PAINTS = np.array(
+PAINTS = np.array(
     [
         *[(235, 235, 232)] * 4,
         *[(170, 175, 180)] * 3,
@@ -77,7 +77,7 @@ class Canvas:
         kind = rng.choice(["car", "van", "lorry"], p=[0.8, 0.13, 0.07] if longest > 8 else [0.88, 0.12, 0])
         low, high, width = {"car": (3.8, 5.0, 1.85), "van": (4.9, 5.7, 2.0), "lorry": (7, longest, 2.5)}[kind]
         length, width = rng.uniform(low, high), width * rng.uniform(0.94, 1.08)
-        paint = _PAINTS[rng.integers(len(_PAINTS) if kind == "car" else 9)]
+        paint = PAINTS[rng.integers(len(PAINTS) if kind == "car" else 9)]
         paint = paint * rng.uniform(0.85, 1.1) + rng.normal(0, 4, 3)
         glass = np.array([32, 40, 50]) * rng.uniform(0.6, 1.9)
         frame = np.array([[math.cos(angle), -math.sin(angle), x], [math.sin(angle), math.cos(angle), y]])

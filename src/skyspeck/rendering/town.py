@@ -1,4 +1,4 @@
-"""A synthetic town with its vehicles: the demo's scene, and part of what the starter model learns from."""
+"""A synthetic town with its vehicles: the demo's scene, and part of what the `vehicles` model learns from."""
 
 import itertools
 import math
