@@ -51,3 +51,15 @@ def test_a_stored_run_resumes_with_the_command_that_began_it(arch, name):
 def test_a_setting_that_is_stated_anew_is_not_overruled():
     saved = Checkpoint(RunRecord({"arch": "fednet", **former("fednet")[1]}, {}))
     assert saved.restore_fitted_settings(make_recipe("fednet", changes=["spd_conv=true"])).spd_conv
+
+
+@pytest.mark.parametrize(
+    ("arch", "began"),
+    [
+        ("fednet", {"batch": 4, "optimiser": "adamw", "lr": 2e-3}),
+        ("efsod", {"batch": 4, "detector_optimiser": "adamw", "detector_rate": 7e-4, "detector_decay": 0.05}),
+    ],
+)
+def test_a_stored_run_keeps_its_optimiser(arch, began):
+    saved = Checkpoint(RunRecord({"arch": arch, **former(arch, changes=began)[1]}, {}))
+    assert saved.restore_fitted_settings(make_recipe(arch)).model_dump().items() >= began.items()

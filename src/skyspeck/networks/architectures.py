@@ -34,6 +34,9 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "shift_one_window": True,
         "accumulate": None,
         "bias_warmup": False,
+        "batch": 4,
+        "optimiser": "adamw",
+        "lr": 2e-3,
     },
     "efsod": {
         "fusion_resize": "bilinear",

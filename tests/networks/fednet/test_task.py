@@ -91,7 +91,7 @@ def test_the_papers_warm_up_is_yolov5s(epoch, weight_lr, bias_lr, momentum, crop
     assert task.crops_per_update(progress) == crops
 
 
-@pytest.mark.parametrize("settings", [{}, PAPER], ids=["default", "paper"])
+@pytest.mark.parametrize("settings", [{}, {"optimiser": "adamw"}, PAPER], ids=["default", "adamw", "paper"])
 def test_a_step_in_mixed_precision_moves_every_parameter(settings):
     torch.manual_seed(0)
     task = task_with(**settings)
@@ -107,6 +107,7 @@ def test_a_step_in_mixed_precision_moves_every_parameter(settings):
     with torch.autocast("cpu", torch.bfloat16):
         losses = phase.objective(batch, TrainingProgress(0, 0, 0))
     sum(losses.values()).backward()
-    phase.optimisers[0].step()
+    for optimiser in phase.optimisers:
+        optimiser.step()
     assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in losses.values())
     assert [name for name, parameter in task.named_parameters() if torch.equal(parameter, before[name])] == []

@@ -13,7 +13,7 @@ class FednetRecipe(Recipe):
     """The settings of `fednet` and `yolov5s`: the paper's switches, its open choices, the optimiser."""
 
     minutes: PositiveFloat = 20
-    batch: PositiveInt = 4
+    batch: PositiveInt = 8
     crop: Side | None = None
     """The side of a crop. Chosen from the objects' sizes if unset."""
     tile: Side | None = None
@@ -49,9 +49,9 @@ class FednetRecipe(Recipe):
     """Assign an object that matches no anchor to the nearest one, rather than to none."""
     objectness_gain: PositiveFloat = 8.0
     """A factor on the objectness loss. Its published weight, (crop/640)², is too weak for small crops."""
-    optimiser: Literal["muon", "adamw", "sgd"] = "adamw"
+    optimiser: Literal["muon", "adamw", "sgd"] = "muon"
     """`sgd` is the paper's: Nesterov momentum, three epochs of warm-up, and a linear fall to 1%."""
-    lr: PositiveFloat = 2e-3
+    lr: PositiveFloat = 4e-3
     """The highest learning rate."""
     decay: NonNegativeFloat = 0.05
     """Decay on the weights of convolutions and linear layers."""
