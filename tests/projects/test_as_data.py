@@ -17,6 +17,7 @@ from skyspeck.core.options import LabelOptions
 from skyspeck.datasets import load_dataset
 from skyspeck.datasets.unlabelled import unlabelled_scenes
 from skyspeck.imagery.find import find_images
+from skyspeck.models.store import locate_model
 from skyspeck.projects import Project, add_images
 from skyspeck.projects.edits import AreaEdit, CompleteEdit, Label, LabelEdit
 from skyspeck.projects.geopackage import GeoPackageCopy
@@ -73,6 +74,15 @@ def test_inspect_convert_and_evaluate_read_a_project(labelled, tmp_path):
     found = "image,label,score,xmin,ymin,xmax,ymax\na.tif,car,0.5,15,26,25,34\na.tif,car,0.9,95,66,105,74\n"
     (tmp_path / "found.csv").write_text(found)
     assert skyspeck.evaluate(labelled.folder, detections=tmp_path / "found.csv").ap50 == pytest.approx(1)
+
+
+def test_a_projects_own_model_is_said_to_know_its_labels(labelled):
+    model = shutil.copytree(locate_model("vehicles"), labelled.folder / "model")
+    with skyspeck.Events() as events:
+        skyspeck.evaluate(labelled.folder, model=model, merge_classes="vehicle", allow_coarse=True)
+    assert any("learnt from the labels" in note for note in events.notes)
+    with pytest.raises(skyspeck.SkyspeckError, match=r"but it holds one\. Give .*model"):
+        skyspeck.load(labelled.folder)
 
 
 def test_a_changed_image_is_left_out_by_name(labelled, tmp_path):

@@ -72,7 +72,7 @@ def demo(
 
 
 def _write_town(path: Path, overwrite: bool) -> int:
-    """Write a synthetic town as a GeoTIFF, and return its number of vehicles.
+    """Write a synthetic town as a GeoTIFF, and return the number of vehicles that are centred in it.
 
     It is placed in the open Atlantic, where nobody can take it for a real one.
     """
@@ -85,4 +85,5 @@ def _write_town(path: Path, overwrite: bool) -> int:
     with atomic(path, overwrite, imagery.stale_sidecars) as draft:
         info = geo.SceneInfo(path.name, _SIZE, _SIZE, georeference=georeference, gsd=_GSD)
         imagery.write_scene(draft, info, [(geo.Region(0, 0, _SIZE, _SIZE), imagery.Window(pixels))])
-    return len(vehicles)
+    centres = vehicles.boxes[:, :2]
+    return int(((centres >= 0) & (centres < _SIZE)).all(axis=1).sum())

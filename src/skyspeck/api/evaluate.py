@@ -67,6 +67,10 @@ def evaluate(
     models = [load(path, device, allow_coarse=allow_coarse or bool(scales)) for path in model_paths]
     layer, file_layers = datasets.choose_layers(data, options.layer, files)
     dataset = _load_labels(data, replace(options, layer=layer), models)
+    if datasets.is_project(data):
+        for path in model_paths:
+            if Path(path).resolve().is_relative_to(Path(data).resolve()):
+                note(f"{path} learnt from the labels of {data}, so its scores on them are too high.")
     names = iter(_display_names([*model_paths, *files]))
     sources: list[evaluation.ModelDetections | evaluation.FileDetections] = []
     sources += [evaluation.ModelDetections(next(names), dataset, each.detector) for each in models]

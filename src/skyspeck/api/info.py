@@ -47,6 +47,8 @@ class Info:
         figures = [f"{key} {100 * value:.1f}" for key, value in card.scores.items() if "_" not in key]
         if figures and card.training.get("chosen_on_validation"):
             figures.append("flattered, as this checkpoint was chosen on validation")
+        if figures and card.training.get("val_objects") == 0:
+            figures.append("on labels held out of the training images")
         largest = card.sizes.largest * card.levels[-1].reduction
         facts = {
             "Finds": _kind(card),

@@ -46,6 +46,8 @@ def locate_model(model: str | os.PathLike[str]) -> Path:
         return bundled[model]
     if (path / CHECKPOINT).is_file():
         raise ModelError(f"{path} is an unfinished run. Finish it with `skyspeck train --resume`.")
+    if (path / "model" / CARD).is_file():
+        raise ModelError(f"{path} is not a model, but it holds one. Give {path / 'model'}.")
     cause = (
         f"has no {CARD}" if path.is_dir() else "is not an .onnx file" if path.exists() else "does not exist"
     )

@@ -26,6 +26,8 @@ from skyspeck.training.supervision.teacher import Candidates, search, teacher_fo
 from skyspeck.training.trainer import Trainer, seed_rng
 
 MIN_PROBE_STEPS = 40
+_MIN_ORIENTED_STEPS = 80
+"""With fewer, oriented boxes are still squares, which the run would then be taught."""
 _SETTINGS = {"lr": 5e-4, "object_share": 0.5}
 _ZOOMS = (0.65, 0.45)
 _SHARED_SETTINGS = ("use_gsd", "pyramid", "flips", "rotation", "precision", "cache_mb")
@@ -92,6 +94,7 @@ def train_probe(
     task.prepare(plan.sizes, fresh=True)
     trainer, sampler = Trainer(task, ProcessGroup(device)), plan.sampler(scenes, seed, sparse=True)
     seconds: list[float] = []
+    min_steps = _MIN_ORIENTED_STEPS if plan.card.kind == "oriented" else MIN_PROBE_STEPS
     bf16 = device.type == "cpu" and trainer.precision == "bf16"
     with (
         closing(sampler.cache),
@@ -106,7 +109,7 @@ def train_probe(
             trainer.step(make_batch(sampler, step, 0, device, False), TrainingProgress(step, step / steps, 0))
             seconds.append(time.monotonic() - began)
             show((step + 1) / steps, "")
-            if began > deadline and len(seconds) >= MIN_PROBE_STEPS:
+            if began > deadline and len(seconds) >= min_steps:
                 break
     runtime = TorchRuntime(trainer.ema.network, device, trainer.precision)
     teacher = teacher_for(plan, plan.card.replace(**task.describe()), runtime)
