@@ -52,6 +52,7 @@ SETTINGS += ["object_share=0.5", "working_scale=1", "crop=128", "pyramid=false"]
 ABOUT = {
     "gsd_range": (0.05, 0.5),
     "finds_scale": True,
+    "elongation": 2.5,  # A car is about 4.5 by 1.8 m.
     "description": (
         "Finds cars, vans, buses and lorries, as one class with oriented boxes, in daylight RGB imagery seen "
         "from straight above. It learnt from four real streets and from rendered scenes. It is a place to "

@@ -48,6 +48,20 @@ def photograph(gsd, seed=0, size=SIZE):
     return pixels
 
 
+def test_long_objects_are_sized_by_their_width():
+    class AnyLength(BlobRuntime):
+        def run(self, tile, min_score):
+            found = super().run(tile, min_score)
+            found["scores"] = 0.9 - 0.7 * np.log(found["boxes"][:, 2:4].min(axis=1) / 12) ** 2
+            return {key: column[found["scores"] >= min_score] for key, column in found.items()}
+
+    pixels, card = np.full((SIZE, SIZE, 3), 60, np.uint8), CARD.replace(elongation=2.0)
+    for y in range(100, 300, 50):
+        pixels[y : y + 24, 150:250] = 255  # 2.4 by 10 m, at 0.1 m
+    found = skyspeck.Model(card, Detector(card, AnyLength()), Path("model")).detect(pixels)
+    assert found.scene.found_gsd == pytest.approx(0.1, rel=0.1)
+
+
 def write_folder(gsds, folder="photos", size=SIZE):
     Path(folder).mkdir(exist_ok=True, parents=True)
     for number, gsd in enumerate(gsds):

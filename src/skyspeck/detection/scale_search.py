@@ -61,6 +61,8 @@ class Votes(NamedTuple):
             assert tile is not None
             objects = result.objects[result.objects.scores > thresholds[result.objects.classes]]
             lengths, lowest = objects.boxes[:, 2:4].max(axis=1), thresholds[objects.classes]
+            if card.elongation:
+                lengths = np.minimum(lengths, card.elongation * objects.boxes[:, 2:4].min(axis=1))
             scales = card.sizes.median / card.working_scale / np.maximum(lengths, 1)
             # Enlarging gives false positives more places to appear.
             weights = ((objects.scores - lowest) / (1 - lowest)) ** 3 / np.maximum(scales, 1) ** 0.25

@@ -86,6 +86,8 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
         gsd_range: The finest and the coarsest GSD that a bundled model suits. Far coarser is refused.
         finds_scale: Whether to search for the scale of an image of unknown resolution. Otherwise such an
             image is taken to be like the training imagery.
+        elongation: The usual object's length over its width. That search takes no object to be longer, since
+            a bus is nearly three times as long as a car but little wider.
         working_scale: How much such imagery is enlarged on its way in, giving *working pixels*.
         pyramid: The levels that are searched, finest first, if the objects' sizes call for more than one.
             `sizes.largest` is then the longest after its level's reduction.
@@ -106,6 +108,7 @@ class ModelCard(_Versioned, frozen=True, kw_only=True):
     gsd: PositiveFloat | None = None
     gsd_range: tuple[PositiveFloat, PositiveFloat] | UnsetType = UNSET
     finds_scale: bool = False
+    elongation: PositiveFloat | UnsetType = UNSET
     working_scale: PositiveFloat = 1.0
     sizes: Sizes = field(default_factory=Sizes)
     tiling: Tiling = field(default_factory=Tiling)
