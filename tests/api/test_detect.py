@@ -69,7 +69,8 @@ def test_resuming_runs_only_the_rest(truth, monkeypatch, done):
 
 def test_a_resumed_run_writes_the_same_counts_within_an_area(truth):
     area = "300020,4999880,302100,4999990"
-    detect(output="whole.csv", aoi=area, counts="whole-counts.csv")
+    whole = detect(output="whole.csv", aoi=area, counts="whole-counts.csv")
+    assert str(whole).endswith("Wrote whole.csv, whole-counts.csv.")
     stop_after(11, aoi=area)
     detect(resume=True, aoi=area, counts="counts.csv")
     assert 0 < len(spots_in("found.csv")) < len(truth)

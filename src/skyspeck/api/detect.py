@@ -32,6 +32,7 @@ class Detected:
         outside_aoi: The names of the images that the area of interest misses. No output lists them, since
             they were not searched and so are no negative examples.
         found: One `Found` for each good image, in order. None if they were written, to keep memory bounded.
+        files: Everything that was written: the output, the report and the counts.
     """
 
     output: Path | None
@@ -42,6 +43,7 @@ class Detected:
     found_gsd: dict[str, float | None] = field(repr=False)
     outside_aoi: set[str] = field(repr=False)
     found: "list[api.Found] | None" = field(default=None, repr=False)
+    files: list[Path] = field(default_factory=list, repr=False)
 
     @property
     def exit_status(self) -> int:
@@ -93,8 +95,8 @@ class Detected:
         each = ", ".join(f"{count:,} {name}" for name, count in self.classes.items() if count)
         detail = f" ({each})" if each and len(self.classes) > 1 else ""
         text = f"Found {total}{detail} in {counted(self.images, 'image')}."
-        if self.output:
-            text += f" Wrote {self.output}."
+        if self.files:
+            text += f" Wrote {', '.join(map(str, self.files))}."
         if self.skipped:
             text += f"\nSkipped {counted(len(self.skipped), 'bad image')}: {first_few([*self.skipped], 10)}"
         return text
@@ -266,6 +268,7 @@ def _deliver(
         skipped=batch.skipped,
         found_gsd={info.name: info.found_gsd for info in infos if batch.card.finds_scale and not info.gsd},
         outside_aoi={info.name for info in infos if batch.areas and batch.area_on(info).is_empty},
+        files=outputs.paths,
     )
     if outputs.counts:
         table = analysis.CountsTable(infos, batch.card.classes, batch.areas)
