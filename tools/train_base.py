@@ -36,7 +36,7 @@ FAMILIES = NAMED | INVENTED
 NAMES = ("vehicle", *FAMILIES)
 SETTINGS = ["zoom=0.25", "hue=0.05", "saturation=0.5", "exposure=0.3", "contrast=0.35", "tint=0.15"]
 SETTINGS += ["lr=0.0015", "working_scale=1", "crop=128", "object_share=0.6", "export=none"]
-SETTINGS += ["weights=imagenet"]
+SETTINGS += ["weights=imagenet", "refine=false"]
 
 Ground = tuple[Array, Objects, float]
 """Real pixels, their vehicles, and the enlargement at which to use them, give or take a half."""

@@ -25,7 +25,7 @@ NAMES = ("tree",)
 COPY_EVERY = 5
 # Shadows fall northwards in north-up imagery of the United States. That is a clue, so crops keep it.
 SETTINGS = ["flips=left-right", "rotation=15", "zoom=0.15", "tint=0.04", "drop_nir=0.3"]
-SETTINGS += ["working_scale=2", "point_size=17"]
+SETTINGS += ["working_scale=2", "point_size=17", "refine=false"]
 ABOUT = {
     "gsd_range": (0.3, COARSEST),
     "description": (

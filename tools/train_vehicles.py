@@ -48,7 +48,7 @@ JUNCTION = re.compile("DJI-00760|DJI_0005|DJI_0013")
 """The place that half of the frames show. Each of them gets fewer copies."""
 TOWNS = 16
 SETTINGS = ["zoom=0.3", "hue=0.04", "saturation=0.5", "exposure=0.3", "contrast=0.3", "tint=0.15"]
-SETTINGS += ["object_share=0.5", "working_scale=1", "crop=128", "pyramid=false"]
+SETTINGS += ["object_share=0.5", "working_scale=1", "crop=128", "pyramid=false", "refine=false"]
 ABOUT = {
     "gsd_range": (0.05, 0.5),
     "finds_scale": True,

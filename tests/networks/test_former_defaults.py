@@ -12,10 +12,11 @@ from skyspeck.training.budget import Budget
 from skyspeck.training.checkpoint import Checkpoint, RunRecord, start_or_resume
 
 ADDED = {
+    "speck": {"refine": False},
     "fednet": {"cst_residual": False, "shift_one_window": True, "accumulate": None, "bias_warmup": False},
     "efsod": {"fusion_resize": "bilinear", "fusion_loss": None, "whole_objects": False},
 }
-STATED = {"fednet": {"spd_conv": False, "crop": 640}, "efsod": {"crop": 64}}
+STATED = {"speck": {}, "fednet": {"spd_conv": False, "crop": 640}, "efsod": {"crop": 64}}
 
 
 def former(arch, name=None, changes=None):
@@ -25,7 +26,7 @@ def former(arch, name=None, changes=None):
     return recipe, recipe.model_dump(mode="json", exclude=set(added))
 
 
-@pytest.mark.parametrize(("arch", "changes"), [("fednet", {}), ("efsod", TINY)])
+@pytest.mark.parametrize(("arch", "changes"), [("speck", {}), ("fednet", {}), ("efsod", TINY)])
 def test_a_stored_model_gives_the_same_results(arch, changes, tmp_path):
     recipe, stored = former(arch, changes=changes)
     card = ModelCard(arch=arch, classes=("a",), recipe=stored)
@@ -38,8 +39,9 @@ def test_a_stored_model_gives_the_same_results(arch, changes, tmp_path):
     assert inherited_settings(card).items() >= ADDED[arch].items()
 
 
-@pytest.mark.parametrize("name", [None, "paper"])
-@pytest.mark.parametrize("arch", ADDED)
+@pytest.mark.parametrize(
+    ("arch", "name"), [*((arch, None) for arch in ADDED), ("fednet", "paper"), ("efsod", "paper")]
+)
 def test_a_stored_run_resumes_with_the_command_that_began_it(arch, name):
     began, stored = former(arch, name)
     saved = Checkpoint(RunRecord({"arch": arch, **stored}, {}))

@@ -28,6 +28,7 @@ ARCHITECTURES: dict[str, tuple[str, str, dict[str, Any]]] = {
 """Each name's subpackage, task class and settings. A task is imported only when it is used."""
 
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "speck": {"refine": False},
     "fednet": {
         "spd_conv": False,
         "cst_residual": False,

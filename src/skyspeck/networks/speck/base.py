@@ -1,4 +1,4 @@
-"""The base model: all of `speck` but its classes, pretrained on overhead imagery by `tools/train_base.py`."""
+"""The base model: `speck` without its classes and refiner, pretrained by `tools/train_base.py`."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _STEM = "encoder.conv_stem.weight"
 
 
 def load_base(network: Speck, bands: int) -> None:
-    """Load the base model into a network of the default shape. The layer for classes keeps its weights."""
+    """Load the base model into a network of the default shape. Layers that it lacks keep their weights."""
     stored = load_file(_WEIGHTS)
     stored[_STEM] = adapt_stem(stored[_STEM].float(), bands)
     network.load_state_dict(network.state_dict() | stored)

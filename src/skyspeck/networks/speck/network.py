@@ -2,12 +2,11 @@
 
 An encoder and a narrow neck give a stride-4 heatmap, which scores how near each cell is to a centre. Only
 candidates, the cells near its peaks, reach the head, which reads the features around each and predicts its
-class and box. So the head can be far wider than a dense one, and background costs only the encoder.
+class and box. So the head can be far wider than a dense one, and background costs only the encoder. A
+refiner then corrects each box and its class from the features on that box's edges.
 """
 
-import itertools
 import math
-from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -17,6 +16,8 @@ from torch.nn import functional as F
 from skyspeck.models.card import ModelCard
 from skyspeck.networks.encoders import create_encoder, narrow_stem
 from skyspeck.networks.speck.boxes import BOX_VALUES, decode_boxes
+from skyspeck.networks.speck.gather import Patch, PatchGather
+from skyspeck.networks.speck.refiner import Refiner
 from skyspeck.networks.task import Network, Normalise
 
 STRIDE = 4
@@ -28,6 +29,9 @@ _NEAR_PEAK = 0.7
 _PRIOR = math.log(0.02 / 0.98)
 _HEATMAP_POWER = 0.3
 _ABOVE_ANY_FEATURE = 1e4
+_NEIGHBOURS = Patch(1, -1, 3)
+_HEAD_PATCHES = (_NEIGHBOURS, Patch(1 / 2, 0, 2), Patch(1 / 4, 0.5, 1), Patch(1 / 4, -1.5, 3, step=2))
+"""What the head reads of each map. The last patch is for large objects."""
 
 
 class FeatureMaps(NamedTuple):
@@ -40,66 +44,29 @@ class FeatureMaps(NamedTuple):
     heatmap: Tensor
 
 
+class Predictions(NamedTuple):
+    """The (N, classes) logits and (N, 7) box values of N cells, with their (N, 2) centres as x and y.
+
+    `unrefined` holds the head's own box values, if a refiner has corrected them.
+    """
+
+    logits: Tensor
+    values: Tensor
+    centres: Tensor
+    unrefined: Tensor | None = None
+
+
 def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-class _Patch(NamedTuple):
-    """The square of a map that is read for a stride-4 cell at p: from ⌊p·scale + start⌋, `step` apart."""
-
-    scale: float
-    start: float
-    side: int
-    step: int = 1
-
-
-_NEIGHBOURS = _Patch(1, -1, 3)
-_HEAD_PATCHES = (_NEIGHBOURS, _Patch(1 / 2, 0, 2), _Patch(1 / 4, 0.5, 1), _Patch(1 / 4, -1.5, 3, step=2))
-"""What the head reads of each map. The last patch is for large objects."""
-
-
-class _PatchGather(nn.Module):
-    """Gathers a patch around each cell from each of several feature maps.
-
-    One table indexes them all, since each operation that depends on the number of cells costs OpenVINO time.
-    """
-
-    table: Tensor
-
-    def __init__(self, *patches: _Patch) -> None:
-        super().__init__()
-        self.counts = [patch.side**2 for patch in patches]
-        table = [
-            (scale, start + row * step, start + column * step)
-            for scale, start, side, step in patches
-            for row, column in itertools.product(range(side), repeat=2)
-        ]
-        self.register_buffer("table", torch.tensor(table, dtype=torch.float32).T.clone(), persistent=False)
-
-    def forward(self, maps: Sequence[Tensor], cells: Tensor) -> Tensor:
-        """Return (N, features) for (N, 3) rows of crop, row and column on the first map. Edges repeat."""
-        (scale, down, across), (crop, row, column) = self.table, cells.float().split(1, dim=1)
-        heights, widths = scale * maps[0].shape[2], scale * maps[0].shape[3]
-        rows = (row * scale + down).floor().clamp(min=0).minimum(heights - 1)
-        columns = (column * scale + across).floor().clamp(min=0).minimum(widths - 1)
-        indices = ((crop * heights + rows) * widths + columns).long().split(self.counts, dim=1)
-        return torch.cat([_gather(*pair) for pair in zip(maps, indices, strict=True)], dim=1)
-
-
-def _gather(features: Tensor, indices: Tensor) -> Tensor:
-    """Return the (N, K·C) features of a (B, C, H, W) map at (N, K) flat indices."""
-    channels = features.shape[1]
-    picked = features.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, indices.flatten())
-    return picked.reshape(-1, indices.shape[1] * channels)
-
-
 class Speck(Network):
     """The speck network. `encoder` is a timm name, and `stem`, `neck` and `head` are widths."""
 
-    class_layers: ClassVar = {"classify": (1, 0)}
+    class_layers: ClassVar = {"classify": (1, 0), "refiner.classify": (1, 0)}
 
-    def __init__(self, card: ModelCard, encoder: str, stem: int, neck: int, head: int) -> None:
+    def __init__(self, card: ModelCard, encoder: str, stem: int, neck: int, head: int, refine: bool) -> None:
         super().__init__()
         self.oriented = card.kind == "oriented"
         self.normalise = Normalise(card.bands)
@@ -117,11 +84,12 @@ class Speck(Network):
         )
         self.classify = nn.Linear(head, len(card.classes))
         self.locate = nn.Linear(head, BOX_VALUES)
-        self.neighbours, self.head_patches = _PatchGather(_NEIGHBOURS), _PatchGather(*_HEAD_PATCHES)
+        self.neighbours, self.head_patches = PatchGather(_NEIGHBOURS), PatchGather(*_HEAD_PATCHES)
         nn.init.normal_(self.place.weight, std=0.1)
         for layer, bias in ((self.heat, _PRIOR - 1), (self.classify, _PRIOR), (self.locate, 0.0)):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
+        self.refiner = Refiner(fine + neck, head, len(card.classes), self.oriented) if refine else None
 
     def maps(self, pixels: Tensor) -> FeatureMaps:
         """Run the encoder and the neck on raw (B, H, W, bands) pixels."""
@@ -130,18 +98,22 @@ class Speck(Network):
         middle = self.blend(self.lateral(middle) + F.interpolate(context, scale_factor=2.0))
         return FeatureMaps(fine, middle, coarse, context, F.pixel_shuffle(self.heat(middle), 2))
 
-    def run_head(self, maps: FeatureMaps, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Run the head on (N, 3) cells, given as rows of crop, row and column.
-
-        Returns (N, classes) logits, (N, 7) box values, and the (N, 2) centres of the cells as x and y.
-        """
+    def run_head(self, maps: FeatureMaps, cells: Tensor) -> Predictions:
+        """Run the head and the refiner on (N, 3) cells, given as rows of crop, row and column."""
         places = cells[:, 1:].float()  # (N, 2), as floats because their division exports simply
         within = places - 4 * (places / 4).floor()
         place = self.place((within[:, 0] * 4 + within[:, 1]).long())
         features = self.mix(self.read(self.head_patches(maps[:4], cells)) + place)
         centres = (places.flip(1) + 0.5) * STRIDE
         with torch.autocast(cells.device.type, enabled=False):  # Half precision would cost box accuracy.
-            return self.classify(features.float()), self.locate(features.float()), centres
+            logits, values = self.classify(features.float()), self.locate(features.float())
+        if self.refiner is None:
+            return Predictions(logits, values, centres)
+        # A strided convolution centres each cell on its first pixel, half a pixel from the cell's corner.
+        boxes = decode_boxes(values.detach(), centres - 0.5, self.oriented)
+        boxes = boxes * boxes.new_tensor([1 / STRIDE] * 4 + [1])
+        to_logits, to_values = self.refiner(maps[:2], cells[:, 0], boxes, features)
+        return Predictions(logits + to_logits, values.detach() + to_values, centres, values)
 
     def forward(self, pixels: Tensor, min_score: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         maps = self.maps(pixels)
@@ -153,7 +125,7 @@ class Speck(Network):
         around = self.neighbours([maps.heatmap], cells).float().sigmoid()
         near_peak = (around[:, 4] >= _NEAR_PEAK * around.amax(dim=1)).nonzero()[:, 0]
         cells, centreness = cells.index_select(0, near_peak), around[:, 4].index_select(0, near_peak)
-        logits, values, centres = self.run_head(maps, cells)
+        logits, values, centres, _ = self.run_head(maps, cells)
         quality, classes = logits.sigmoid().max(dim=1)
         scores = quality ** (1 - _HEATMAP_POWER) * centreness**_HEATMAP_POWER
         kept = (scores >= min_score).nonzero()[:, 0]

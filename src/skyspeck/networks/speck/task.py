@@ -26,6 +26,8 @@ _HARD_NEGATIVES = 16
 """It also learns from this many hard negatives for each crop."""
 _FADE_SCORE = 0.02
 """Below this score the loss on background fades out, or it would push unusual objects' scores down too."""
+_UNREFINED_WEIGHT = 0.6
+"""The weight of the box losses before refinement, beside those after it."""
 _FULL_LR_STEPS = 3000
 _MAX_CROP = 320
 
@@ -43,6 +45,8 @@ class SpeckRecipe(Recipe):
     """The neck's width."""
     head: PositiveInt = 192
     """The head's width."""
+    refine: bool = True
+    """Correct each box and its class from the features on the box's edges."""
     lr: PositiveFloat = 2e-3
     """The learning rate."""
     decay: NonNegativeFloat = 0.2
@@ -68,7 +72,7 @@ class SpeckTask(Task[SpeckRecipe]):
 
     def __init__(self, card: ModelCard, recipe: SpeckRecipe) -> None:
         super().__init__(card, recipe)
-        self.network = Speck(card, recipe.encoder, recipe.stem, recipe.neck, recipe.head)
+        self.network = Speck(card, recipe.encoder, recipe.stem, recipe.neck, recipe.head, recipe.refine)
 
     @classmethod
     def fit_recipe(cls, recipe: SpeckRecipe, lengths: Array, classes: int) -> SpeckRecipe:
@@ -107,7 +111,8 @@ class SpeckTask(Task[SpeckRecipe]):
     def phases(self) -> list[Phase]:
         """Use Muon for hidden layers, and AdamW for the first and last, depthwise kernels and vectors."""
         network = self.network
-        outputs = (network.heat, network.place, network.classify, network.locate)
+        outputs = [network.heat, network.place, network.classify, network.locate]
+        outputs += [network.refiner.classify, network.refiner.locate] if network.refiner else []
         return [Phase(self, adamw_and_muon(network, outputs, self.recipe.lr, self.recipe.decay))]
 
     def lr_factor(self, progress: TrainingProgress) -> float:
@@ -128,30 +133,40 @@ class SpeckTask(Task[SpeckRecipe]):
         chosen = (positive.index_fill(0, picked, True) & targets.valid).nonzero()[:, 0]
         height, width = maps.heatmap.shape[2:]
         cells = torch.stack([chosen // (height * width), chosen // width % height, chosen % width], dim=1)
-        logits, values, centres = self.network.run_head(maps, cells)
+        logits, values, centres, unrefined = self.network.run_head(maps, cells)
 
         assigned = targets.assigned[chosen]
         has_object, assigned = assigned >= 0, assigned.clamp(min=0)
         truth, classes = batch.boxes.flatten(0, 1)[assigned], batch.classes.flatten()[assigned].clamp(min=0)
-        iou, distance = aligned_iou(boxes_at(values, centres, truth[:, 4]), truth)
-        quality = F.one_hot(classes, logits.shape[1]) * (iou.detach() * has_object)[:, None]
         # Each object weighs the same in the box loss, however many cells it covers.
         gaussian = targets.heatmap[chosen] * has_object
         totals = gaussian.new_zeros(batch.classes.numel()).index_add(0, assigned, gaussian)
         share = gaussian / totals[assigned].clamp(min=1e-6)
         objects, mass = batch.is_target.sum().clamp(min=4), targets.heatmap.sum().clamp(min=16)
+        box_losses, iou = self._box_losses(values, centres, truth, share / objects)
+        if unrefined is not None:
+            first, _ = self._box_losses(unrefined, centres, truth, _UNREFINED_WEIGHT * share / objects)
+            box_losses = {name: loss + first[name] for name, loss in box_losses.items()}
+        quality = F.one_hot(classes, logits.shape[1]) * (iou * has_object)[:, None]
         # Focal loss would leave every cell a middling score. Cross-entropy keeps the candidates few.
         entropy = F.binary_cross_entropy_with_logits(heatmap, targets.heatmap, reduction="none")
         highest = heatmap.detach().sigmoid().maximum(targets.heatmap)
         weights = (highest / _FADE_SCORE).clamp(max=1) * targets.valid
-        losses = {
+        return {
             "heat": (entropy * weights).sum() / mass,
             "class": 4 * _quality_focal(logits, quality).sum() / mass,
-            "box": 5 * (share * (1 - iou + distance)).sum() / objects,
+            **box_losses,
         }
+
+    def _box_losses(
+        self, values: Tensor, centres: Tensor, truth: Tensor, weights: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Return the losses of N cells' box values against their (N, 5) true boxes, and the (N,) IoU."""
+        iou, distance = aligned_iou(boxes_at(values, centres, truth[:, 4]), truth)
+        losses = {"box": 5 * (weights * (1 - iou + distance)).sum()}
         if self.network.oriented:
-            losses["angle"] = 2 * (share * angle_errors(values, truth[:, 4])).sum() / objects
-        return losses
+            losses["angle"] = 2 * (weights * angle_errors(values, truth[:, 4])).sum()
+        return losses, iou.detach()
 
 
 def _quality_focal(logits: Tensor, targets: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ _MIN_ORIENTED_STEPS = 80
 """With fewer, oriented boxes are still squares, which the run would then be taught."""
 _SETTINGS = {"lr": 5e-4, "object_share": 0.5}
 _ZOOMS = (0.65, 0.45)
-_SHARED_SETTINGS = ("use_gsd", "pyramid", "flips", "rotation", "precision", "cache_mb")
+_SHARED_SETTINGS = ("use_gsd", "pyramid", "flips", "rotation", "precision", "cache_mb", "refine")
 """The user's settings that say something of the data or the machine, and so hold for the probe too."""
 _ENOUGH_HELD_OUT, _MIN_RECALL = 20, 0.15
 _ASSUMED_SHARE = 0.3
