@@ -63,3 +63,17 @@ def test_oriented_boxes_average_across_the_wrap_of_their_angle(degrees):
     (shape,) = vote_boxes(Objects(boxes, 0, ["a"], "oriented", scores=[0.8, 0.8]), np.array([0])).shapes()
     expected = shapely.affinity.rotate(shapely.box(35, 45, 65, 55), degrees)
     assert shape.symmetric_difference(expected).area < 1e-3
+
+
+@pytest.mark.parametrize("degrees", [0, 20])
+def test_every_box_that_overlaps_enough_votes(degrees):
+    rng = np.random.default_rng(0)
+    first = [50, 50, 30, 12, np.radians(degrees)]
+    spread = [3, 1.2, 5, 2, np.radians(degrees) / 5]
+    boxes = np.vstack([first, rng.normal(first, spread, (500, 5))])
+    candidates = Objects(boxes, 0, ["a"], "oriented", scores=np.full(len(boxes), 0.8))
+    shapes = candidates.shapes()
+    iou = shapely.area(shapely.intersection(shapes, shapes[0])) / shapely.area(
+        shapely.union(shapes, shapes[0])
+    )
+    assert vote_boxes(candidates, np.array([0])).boxes[0] == pytest.approx(boxes[iou > 0.7].mean(axis=0))

@@ -97,7 +97,7 @@ def town(side, gsd, seed):
 def test_scores_during_training_are_of_a_sample_that_represents_the_set(tmp_path, monkeypatch):
     """Only every fourth scene shows its vehicles, so a fair sample scores about a quarter."""
     pixels, rows = town(1280, 0.2, 1)
-    scenes = [(pixels * (number % 4 == 0), rows) for number in range(16)]
+    scenes = [(np.full_like(pixels, 128) if number % 4 else pixels, rows) for number in range(16)]
     data, val = (write_set(tmp_path, *each, ["vehicle"]) for each in (("a", scenes[:1]), ("b", scenes)))
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 100))
     changes = ["batch=2", "export=none", "lr=1e-9"]

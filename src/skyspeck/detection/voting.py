@@ -17,7 +17,9 @@ def vote_boxes(candidates: Objects, keep: Array) -> Objects:
     kept = candidates[keep]
     if len(kept) == len(candidates):
         return kept
-    winner, voter = box_ops.touching_pairs(kept.boxes, candidates.boxes)
+    # A box with an IoU over 2/3 has its centre in the other's middle half, and few candidates do.
+    middles, centres = kept.boxes * [1, 1, 0.5, 0.5, 1], candidates.boxes * [1, 1, 0, 0, 0]
+    winner, voter = box_ops.touching_pairs(middles, centres)
     votes = candidates.classes[voter] == kept.classes[winner]
     votes &= candidates.scores[voter] >= VOTER_SCORE_RATIO * kept.scores[winner]
     winner, voter = winner[votes], voter[votes]
