@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -146,6 +148,8 @@ def running(images, project, **options):
 def running_command(*arguments, **options):
     """`skyspeck studio` in a process of its own, as a `Client` and the process. It is killed afterwards."""
     command = [sys.executable, "-m", "skyspeck", "studio", *map(str, arguments), "--no-browser", "--json"]
+    if os.name == "posix":  # A test runner in the background ignores SIGINT.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             yield Client(json.loads(process.stdout.readline())["url"]), process

@@ -145,4 +145,5 @@ def test_paths_in_a_recipe_are_neither_read_nor_handed_on(model):
     change_card(model, {"weights": str(model / "no such file")})
     card = skyspeck.load(model, device="cpu").card
     assert "weights" not in inherited_settings(card)
-    assert inherited_settings(card.replace(recipe={"perceptual_weights": "a", "width": 8})) == {"width": 8}
+    recipe = {"width": 8, "refine": True}
+    assert inherited_settings(card.replace(recipe={"perceptual_weights": "a", **recipe})) == recipe

@@ -166,6 +166,7 @@ def test_a_mistake_is_a_line_or_two_and_nothing_changes(here, trained, capsys, a
 
 def test_the_demo_finds_the_vehicles_that_it_drew(here):
     result = skyspeck.demo()
+    assert result.drawn == 246  # Ten more are drawn, with their centres beyond the scene's edge.
     assert result.objects == pytest.approx(result.drawn, rel=0.08)
     assert "synthetic" in str(result)
     assert [file.suffix for file in result.files if file.stat().st_size] == [".tif", ".gpkg", ".png", ".html"]

@@ -52,8 +52,14 @@ def test_optimisers_are_clipped_together_or_apart(apart, moved):
 
 
 def test_efsod_clips_its_generator_and_its_detector_apart():
-    joint = make_task().phases()[0]
-    assert (joint.clip_apart, len(joint.optimisers)) == (True, 2)
+    task = make_task()
+    joint = task.phases()[0]
+    *detector, generator = (
+        {weight for group in each.param_groups for weight in group["params"]} for each in joint.optimisers
+    )
+    assert joint.clip_apart
+    assert generator == set(task.network.generator.parameters())
+    assert set().union(*detector) == set(task.network.detector.parameters())
 
 
 def test_an_update_has_the_sum_of_the_gradients_and_decays_once():
