@@ -65,9 +65,9 @@ class PointSampler(nn.Module):
         for features, corners, shares in zip(maps, indices.split(4, 2), weights.split(4, 2), strict=True):
             points, channels = x.shape[1], features.shape[1]
             picked = _gather(features, corners.flatten(1)).reshape(-1, 4, channels)
-            samples.append(
-                (shares.reshape(-1, 1, 4).to(picked.dtype) @ picked).reshape(-1, points * channels)
-            )
+            # For a matrix product, OpenVINO would compile and keep a kernel for each number of points.
+            weighted = shares.reshape(-1, 4, 1).to(picked.dtype) * picked
+            samples.append(weighted.sum(dim=1).reshape(-1, points * channels))
         return torch.cat(samples, dim=1)
 
 
