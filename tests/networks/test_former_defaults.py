@@ -58,10 +58,10 @@ def test_a_setting_that_is_stated_anew_is_not_overruled():
 @pytest.mark.parametrize(
     ("arch", "began"),
     [
-        ("fednet", {"batch": 4, "optimiser": "adamw", "lr": 2e-3}),
+        ("fednet", {"batch": 4, "optimiser": "adamw", "lr": 2e-3, "tile": None}),
         ("efsod", {"batch": 4, "detector_optimiser": "adamw", "detector_rate": 7e-4, "detector_decay": 0.05}),
     ],
 )
-def test_a_stored_run_keeps_its_optimiser(arch, began):
+def test_a_stored_run_keeps_the_defaults_that_it_began_with(arch, began):
     saved = Checkpoint(RunRecord({"arch": arch, **former(arch, changes=began)[1]}, {}))
     assert saved.restore_fitted_settings(make_recipe(arch)).model_dump().items() >= began.items()

@@ -36,6 +36,7 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "accumulate": None,
         "bias_warmup": False,
         "batch": 4,
+        "tile": None,
         "optimiser": "adamw",
         "lr": 2e-3,
     },

@@ -19,9 +19,10 @@ def task_with(**settings):
 @pytest.mark.parametrize(
     ("median", "largest", "scale", "crop"),
     [
-        (20, 60, 1, 256),
-        (20, 130, 1, 384),
-        (12, 80, 2, 512),
+        (30, 60, 1, 256),
+        (30, 260, 1, 384),
+        (20, 170, 2, 512),
+        (10, 80, 4, 512),
         (1, 2, 4, 256),
         (60, 900, 0.5, 640),
         (0, 0, 4, 256),
@@ -42,9 +43,12 @@ def test_a_crop_that_the_strides_do_not_divide_is_refused():
         FednetRecipe(crop=200)
 
 
-def test_eca_fixes_the_tile_at_the_crop():
-    assert task_with(crop=320).describe()["tiling"].fixed == 320
-    assert task_with(crop=320, tile=1024).describe()["tiling"].fixed == 1024
+def test_eca_fixes_the_tile_which_is_never_less_than_the_crop():
+    assert task_with(crop=320).describe()["tiling"].fixed == 1024
+    assert task_with(crop=320, tile=512).describe()["tiling"].fixed == 512
+    assert task_with(crop=320, tile=None).describe()["tiling"].fixed == 320
+    assert task_with(crop=1280).describe()["tiling"].fixed == 1280
+    assert task_with(**PAPER).describe()["tiling"].fixed == 640
     assert task_with(crop=320, eca=False).describe()["tiling"].fixed is None
 
 

@@ -16,8 +16,8 @@ class FednetRecipe(Recipe):
     batch: PositiveInt = 8
     crop: Side | None = None
     """The side of a crop. Chosen from the objects' sizes if unset."""
-    tile: Side | None = None
-    """The side of a tile at detection, if not the crop's. Larger is quicker, but shifts ECA's means."""
+    tile: Side | None = 1024
+    """The side of a tile at detection, where that is more than the crop's. Larger tiles overlap less."""
     average: Annotated[float, Field(ge=0, lt=1)] = 0.995
 
     space_to_depth: bool = True
@@ -68,6 +68,7 @@ PAPER: dict[str, Any] = {
     "accumulate": 64,
     "bias_warmup": True,
     "crop": 640,
+    "tile": None,
     "working_scale": 640 / 1024,
     "pyramid": False,
     "use_gsd": False,

@@ -18,7 +18,7 @@ from skyspeck.networks.muon import adamw_and_muon
 from skyspeck.networks.task import Batch, Phase, Task, TrainingProgress
 
 _ENOUGH_COVERAGE = 0.98
-_MEDIAN_LENGTHS = (16.0, 48.0)
+_MEDIAN_LENGTHS = (24.0, 48.0)
 _CROPS = (256, 640)
 _MOMENTUM = 0.937
 _WARM_UP_EPOCHS = 3
@@ -43,15 +43,14 @@ class FednetTask(Task[FednetRecipe]):
 
     @classmethod
     def fit_recipe(cls, recipe: FednetRecipe, lengths: Array, classes: int) -> FednetRecipe:
-        """Bring the median object to between two and six of the finest cells, by a power of two.
+        """Bring the median object to between three and six of the finest cells, by a power of two.
 
-        The crop is also the tile at detection, where neighbours overlap by a large object. It is made
-        to hold three of those, so that the overlap doesn't take most of the work.
+        The crop is half as long again as a large object. A larger one would cost a short run its steps.
         """
         median, large = np.quantile(lengths, [0.5, 0.99]).clip(min=1)
         needed = math.log2(np.clip(median, *_MEDIAN_LENGTHS) / median)
         scale = recipe.working_scale or 2.0 ** math.copysign(min(math.ceil(abs(needed)), 2), needed)
-        crop = recipe.crop or int(np.clip(64 * round(3 * large * scale / 64), *_CROPS))
+        crop = recipe.crop or int(np.clip(64 * round(1.5 * large * scale / 64), *_CROPS))
         return recipe.model_copy(update={"working_scale": scale, "crop": crop})
 
     def prepare(self, sizes: Array, fresh: bool) -> None:
@@ -69,8 +68,8 @@ class FednetTask(Task[FednetRecipe]):
 
     def describe(self) -> dict[str, Any]:
         """Return the card's `tiling`, which is fixed for a network with ECA."""
-        tile = self.recipe.tile or self.recipe.crop or _CROPS[1]
-        # ECA averages over the whole tile, so another size would change every gate.
+        tile = max(self.recipe.tile or 0, self.recipe.crop or _CROPS[1])
+        # ECA averages over the whole tile, so tiles of unequal sizes would score one object differently.
         fixed = tile if self.recipe.eca else None
         return {"tiling": Tiling(multiple=STRIDES[-1], preferred=tile, fixed=fixed)}
 
