@@ -85,7 +85,12 @@ class Normalise(nn.Module):
         self.register_buffer("std", torch.tensor(bands.std).view(1, -1, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.std.reciprocal()
+        mean, gain = self.mean, self.std.reciprocal()
+        if torch.compiler.is_exporting():
+            return (pixels.permute(0, 3, 1, 2).float() - mean) * gain
+        # torch can vectorise along a whole row, but not across a few bands.
+        mean, gain = (each.flatten().repeat(pixels.shape[2], 1) for each in (mean, gain))
+        return pixels.to(torch.float32, copy=True).sub_(mean).mul_(gain).permute(0, 3, 1, 2)
 
 
 class Network(nn.Module):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class Patch(NamedTuple):
@@ -61,14 +62,8 @@ class PointSampler(nn.Module):
         weights = (1 - (y - rows).abs()) * (1 - (x - columns).abs())
         # Points that are not finite must give a loss that is not finite, and no index error.
         indices = _flat_indices(maps[0], scale, crops.float()[:, None, None], rows, columns).clamp(min=0)
-        samples = []
-        for features, corners, shares in zip(maps, indices.split(4, 2), weights.split(4, 2), strict=True):
-            points, channels = x.shape[1], features.shape[1]
-            picked = _gather(features, corners.flatten(1)).reshape(-1, 4, channels)
-            # For a matrix product, OpenVINO would compile and keep a kernel for each number of points.
-            weighted = shares.reshape(-1, 4, 1).to(picked.dtype) * picked
-            samples.append(weighted.sum(dim=1).reshape(-1, points * channels))
-        return torch.cat(samples, dim=1)
+        by_map = zip(maps, indices.split(4, 2), weights.split(4, 2), strict=True)
+        return torch.cat([_weighted_sum(*each) for each in by_map], dim=1)
 
 
 def _flat_indices(first: Tensor, scale: Tensor, crops: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -80,6 +75,20 @@ def _flat_indices(first: Tensor, scale: Tensor, crops: Tensor, rows: Tensor, col
 
 def _gather(features: Tensor, indices: Tensor) -> Tensor:
     """Return the (N, K·C) features of a (B, C, H, W) map at (N, K) flat indices."""
-    channels = features.shape[1]
-    picked = features.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, indices.flatten())
-    return picked.reshape(-1, indices.shape[1] * channels)
+    return _rows(features).index_select(0, indices.flatten()).reshape(-1, indices.shape[1] * features.shape[1])
+
+
+def _weighted_sum(features: Tensor, corners: Tensor, weights: Tensor) -> Tensor:
+    """Return the (N, P·C) sums of a (B, C, H, W) map's features at (N, P, 4) flat indices, with weights."""
+    points, channels = corners.shape[1], features.shape[1]
+    if features.requires_grad and features.is_cpu:  # Twice as fast to train, but ONNX has no such operation.
+        corners, weights = corners.reshape(-1, 4), weights.reshape(-1, 4)
+        sums = F.embedding_bag(corners, _rows(features).float(), mode="sum", per_sample_weights=weights)
+    else:  # For a matrix product, OpenVINO would compile and keep a kernel for each number of points.
+        picked = _gather(features, corners.flatten(1)).reshape(-1, 4, channels)
+        sums = (weights.reshape(-1, 4, 1).to(picked.dtype) * picked).sum(dim=1)
+    return sums.to(features.dtype).reshape(-1, points * channels)
+
+
+def _rows(features: Tensor) -> Tensor:
+    return features.permute(0, 2, 3, 1).reshape(-1, features.shape[1])

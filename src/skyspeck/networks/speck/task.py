@@ -24,6 +24,8 @@ _POSITIVE_TARGET = 0.2
 """The head learns from every cell whose heatmap target is above this."""
 _HARD_NEGATIVES = 16
 """It also learns from this many hard negatives for each crop."""
+_CELLS_MULTIPLE = 64
+"""More of them round up the head's cells, since in bfloat16 a CPU compiles kernels for each number."""
 _FADE_SCORE = 0.02
 """Below this score the loss on background fades out, or it would push unusual objects' scores down too."""
 _UNREFINED_WEIGHT = 0.6
@@ -129,7 +131,9 @@ class SpeckTask(Task[SpeckRecipe]):
         # The head learns near every centre, and on hard negatives: the other cells that score highest.
         positive = targets.heatmap > _POSITIVE_TARGET
         negatives = heatmap.detach().masked_fill(positive | ~targets.valid, -torch.inf)
-        picked = negatives.topk(min(len(heatmap), _HARD_NEGATIVES * len(batch.pixels))).indices
+        wanted = _HARD_NEGATIVES * len(batch.pixels)
+        wanted += -(int((positive & targets.valid).sum()) + wanted) % _CELLS_MULTIPLE
+        picked = negatives.topk(min(len(heatmap), wanted)).indices
         chosen = (positive.index_fill(0, picked, True) & targets.valid).nonzero()[:, 0]
         height, width = maps.heatmap.shape[2:]
         cells = torch.stack([chosen // (height * width), chosen // width % height, chosen % width], dim=1)
