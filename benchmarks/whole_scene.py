@@ -2,8 +2,8 @@
 
     python -m benchmarks whole_scene IMAGES --model runs/tanks --peer-weights yolo26n.pt
 
-Our time is the whole command, and ratios are to the one that writes a CSV. The peer's leaves out its
-start-up, but for the one small image. Run it on an idle machine.
+Our time is the whole command, and ratios are to the first model's that writes a CSV. The peer's leaves out
+its start-up, but for the one small image. Run it on an idle machine.
 """
 
 import argparse
@@ -92,7 +92,8 @@ def commands_for(case: Case, options: argparse.Namespace, folder: Path) -> dict[
             case.write(draft)
         os.sync()
     commands: dict[str, timing.Command] = {
-        f"skyspeck, the whole command, {title}": timing.detect_command(images, options.model, output)
+        f"skyspeck with {model}, {title}": timing.detect_command(images, model, output)
+        for model in options.model
         for output, title in OUTPUTS.items()
     }
     for setup in case.setups:
@@ -103,7 +104,7 @@ def commands_for(case: Case, options: argparse.Namespace, folder: Path) -> dict[
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_mosaic_arguments(parser, 15_360)
-    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--model", type=Path, nargs="+", required=True)
     parser.add_argument("--peer-weights", type=Path, help="without them, only skyspeck is timed")
     parser.add_argument("--peer-venv", type=Path, default=timing.PEER_VENV)
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
@@ -117,7 +118,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    known = cases(options.images, options.model, options.size, options.files)
+    known = cases(options.images, options.model[0], options.size, options.files)
     # pip does this on installing. A checkout under PYTHONDONTWRITEBYTECODE would be compiled at every start.
     compileall.compile_dir(Path(skyspeck.__file__).parent, quiet=1)
     variables = {"ONEDNN_MAX_CPU_ISA": "AVX2"} if options.avx2 else {}
@@ -131,7 +132,8 @@ def run(options: argparse.Namespace) -> None:
                 continue
             ours = next(iter(commands))
             # This fills the cache of compiled models, and shows any note, such as of a fall-back to float.
-            sys.stderr.write(timing.time_command(commands[ours], Path(scratch), 0, **variables).stderr)
+            for command in list(commands.values())[: len(options.model) * len(OUTPUTS) : len(OUTPUTS)]:
+                sys.stderr.write(timing.time_command(command, Path(scratch), 0, **variables).stderr)
             rows = timing.time_interleaved(commands, Path(scratch), options.repeats, **variables)
             for name, row in rows.items():
                 ratio, objects = f"{row.seconds / rows[ours].seconds:.1f}×", row.result.get("objects", "")

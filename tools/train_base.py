@@ -1,5 +1,6 @@
-"""Train the bundled base model: python tools/train_base.py FRAMES TILES --steps 20000
+"""Train a bundled base model: python tools/train_base.py plain|mobilenet FRAMES TILES
 
+The plain encoder learns from the MobileNet base too, so train that one first.
 FRAMES is jekhor/aerial-cars-dataset in YOLO layout, and TILES urban-tree-detection-data's training tiles.
 Both serve as ground, on which objects of forty families are rendered. The real vehicles are one more class.
 """
@@ -13,6 +14,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import shapely
+from distillation import DISTILLED
 from numpy.random import Generator
 from safetensors.numpy import load_file, save
 from shapes import INVENTED, NAMED, Part, ellipse, paint
@@ -28,6 +30,8 @@ from skyspeck.datasets.save import save_dataset
 from skyspeck.geo.scene_info import SceneInfo
 from skyspeck.imagery.scene import ArrayScene
 from skyspeck.models import store
+from skyspeck.networks.speck.base import BASE_FILES
+from skyspeck.networks.speck.network import MOBILENET, PLAIN, Speck
 from skyspeck.rendering.painting import Canvas, rectangle
 
 SIDE, OVERSAMPLING = 320, 2
@@ -35,8 +39,12 @@ CANVAS = SIDE * OVERSAMPLING
 FAMILIES = NAMED | INVENTED
 NAMES = ("vehicle", *FAMILIES)
 SETTINGS = ["zoom=0.25", "hue=0.05", "saturation=0.5", "exposure=0.3", "contrast=0.35", "tint=0.15"]
-SETTINGS += ["lr=0.0015", "working_scale=1", "crop=128", "object_share=0.6", "export=none"]
-SETTINGS += ["weights=imagenet", "refine=false"]
+SETTINGS += ["working_scale=1", "crop=128", "object_share=0.6", "export=none"]
+BASES = {
+    "mobilenet": (MOBILENET, "speck", 20_000, ["weights=imagenet", "lr=0.0015", "refine=false"]),
+    "plain": (PLAIN, DISTILLED, 16_000, ["weights=none", "lr=0.004", "decay=0.1"]),
+}
+"""Each base model's encoder, architecture, steps and settings."""
 
 Ground = tuple[Array, Objects, float]
 """Real pixels, their vehicles, and the enlargement at which to use them, give or take a half."""
@@ -152,17 +160,25 @@ def render(seed: int, frames: list[Ground], tiles: list[Ground]) -> LabelledScen
 
 
 def bundle(run: Path, path: Path) -> None:
-    """Write a run's weights to `path` in half precision, without the layer that knows its classes."""
-    weights = {key: v for key, v in load_file(run / store.WEIGHTS).items() if not key.startswith("classify.")}
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Write a run's weights to `path` in half precision, without the layers that know its classes."""
+    stored = load_file(run / store.WEIGHTS)
+    weights = {key: v for key, v in stored.items() if key.rpartition(".")[0] not in Speck.class_layers}
     path.write_bytes(save({key: v.astype(np.float16) if v.ndim > 1 else v for key, v in weights.items()}))
+
+
+def train(base: str, data: Path, val: Path, run: Path) -> None:
+    """Train one of `BASES` on rendered scenes, and bundle it."""
+    encoder, arch, steps, settings = BASES[base]
+    settings = [*SETTINGS, *settings, f"encoder={encoder}"]
+    skyspeck.train(data, run, val=val, arch=arch, steps=steps, labelling="complete", set=settings)
+    bundle(run, BASE_FILES[encoder])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("base", choices=BASES)
     parser.add_argument("frames", type=Path)
     parser.add_argument("tiles", type=Path)
-    parser.add_argument("--steps", type=int, default=20_000)
     parser.add_argument("--scenes", type=int, default=3000)
     parser.add_argument("--run", type=Path, default=Path("runs/base"), help="where to keep the whole run")
     arguments = parser.parse_args()
@@ -172,10 +188,7 @@ def main() -> None:
         for folder, seeds in ((val, range(40)), (data, range(40, 40 + arguments.scenes))):
             scenes = tuple(render(seed, frames, tiles) for seed in seeds)
             save_dataset(Dataset(scenes, NAMES, "upright", folder.name), folder, "coco")
-        skyspeck.train(
-            data, arguments.run, val=val, steps=arguments.steps, labelling="complete", set=SETTINGS
-        )
-    bundle(arguments.run, Path(skyspeck.__file__).parent / "networks" / "speck" / "base.safetensors")
+        train(arguments.base, data, val, arguments.run)
 
 
 if __name__ == "__main__":

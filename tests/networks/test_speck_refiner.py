@@ -10,11 +10,13 @@ from skyspeck.networks.speck.gather import PointSampler
 from skyspeck.networks.speck.refiner import Refiner
 
 
+@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_points_are_sampled_as_grid_sample_does_within_and_beyond_the_maps(seed):
+def test_points_are_sampled_as_grid_sample_does_within_and_beyond_the_maps(seed, training):
     torch.manual_seed(seed)
     height, width = (2 * torch.randint(2, 9, (2,))).tolist()
     maps = [torch.randn(3, 4, height, width), torch.randn(3, 5, height // 2, width // 2)]
+    maps = [features.requires_grad_(training) for features in maps]
     crops, (x, y) = torch.randint(3, (20,)), torch.rand(2, 20, 6) * 24 - 4
     expected = []
     for features, scale in zip(maps, (1, 0.5), strict=True):
@@ -22,13 +24,18 @@ def test_points_are_sampled_as_grid_sample_does_within_and_beyond_the_maps(seed)
         grid = 2 * scale * torch.stack([x, y], dim=2)[:, None] / last - 1
         sampled = F.grid_sample(features[crops], grid, padding_mode="border", align_corners=True)
         expected.append(sampled[:, :, 0].transpose(1, 2).flatten(1))
-    assert torch.allclose(PointSampler(1, 0.5)(maps, crops, x, y), torch.cat(expected, dim=1), atol=1e-4)
+    both = PointSampler(1, 0.5)(maps, crops, x, y), torch.cat(expected, dim=1)
+    torch.testing.assert_close(*both, atol=1e-4, rtol=1e-4)
+    if training:
+        gradients = (torch.autograd.grad(each.square().sum(), maps) for each in both)
+        torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-def test_a_point_that_is_not_finite_gives_features_that_are_not(value):
+def test_a_point_that_is_not_finite_gives_features_that_are_not(value, training):
     x = torch.tensor([[value], [1.0]])
-    sampled = PointSampler(1)([torch.ones(1, 2, 4, 4)], torch.zeros(2), x, x)
+    sampled = PointSampler(1)([torch.ones(1, 2, 4, 4, requires_grad=training)], torch.zeros(2), x, x)
     assert sampled.isfinite().tolist() == [[False, False], [True, True]]
 
 

@@ -105,7 +105,8 @@ def settings() -> Iterator[str]:
     yield settings_table(Recipe.model_fields, recipes)
     for kind in dict.fromkeys(map(type, recipes.values())):
         own = {arch: recipe for arch, recipe in recipes.items() if type(recipe) is kind}
-        yield f"## {' and '.join(own)}"
+        *others, last = own
+        yield f"## {', '.join(others)} and {last}" if others else f"## {last}"
         yield settings_table(
             {k: v for k, v in kind.model_fields.items() if k not in Recipe.model_fields}, own
         )

@@ -111,7 +111,7 @@ def info(
     """List the bundled models, or describe a model, or an architecture and its settings.
 
     Args:
-        model: A model, or one of speck, speck-l, fednet, yolov5s and efsod. Leave it out for the list.
+        model: A model, or speck, speck-s, speck-l, fednet, yolov5s or efsod. Leave it out for the list.
         classes: The number of classes to build an architecture for. The default is 1.
         recipe: A recipe to build an architecture by.
         set: Change one setting of an architecture, as KEY=VALUE.

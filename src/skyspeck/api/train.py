@@ -69,7 +69,7 @@ def train(
         val: Validation labels. Without them, the data's own split is used, or a fifth is held out by scene.
         labelling: Whether every object has a label: complete, partial, or auto to find out.
         images: Where the images are. With few or partial labels, those that have none are learnt from too.
-        arch: speck (the default), speck-l, fednet, yolov5s or efsod.
+        arch: speck (the default), speck-s, speck-l, fednet, yolov5s or efsod.
         minutes: Train for this long in all. Export adds about a minute.
         epochs: Train on as many crops as would cover the scenes this many times.
         steps: Train for this many steps. With a seed, this makes a run repeatable.

@@ -20,6 +20,7 @@ _SHARED_RECIPES: dict[str, dict[str, Any]] = {"default": {}, "dota": {"use_gsd":
 
 ARCHITECTURES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "speck": ("speck", "SpeckTask", {}),
+    "speck-s": ("speck", "SpeckTask", {"encoder": "plain"}),
     "speck-l": ("speck", "SpeckTask", {"encoder": "resnet18.a1_in1k", "neck": 64, "head": 256, "lr": 4e-3}),
     "fednet": ("fednet", "FednetTask", {}),
     "yolov5s": ("fednet", "FednetTask", _PLAIN_YOLO),

@@ -28,7 +28,7 @@ from skyspeck.training.planning import TrainingPlan
 from skyspeck.training.run_folder import clear_model, finish_run
 from skyspeck.training.supervision.init_teacher import TaughtByInit
 from skyspeck.training.supervision.labelling import Labelling
-from skyspeck.training.supervision.probe import Probe
+from skyspeck.training.supervision.probe import Probe, can_continue_probe
 from skyspeck.training.supervision.self_training import SelfTraining
 from skyspeck.training.supervision.supervised import Assessment, FinalFit, Supervised
 from skyspeck.training.trainer import Trainer, seed_rng
@@ -99,7 +99,8 @@ class TrainingRun:
             return taught
         if labelling.method != "self-training":
             return (FinalFit if labelling.method == "final fit" else Supervised)(plan, card, record)
-        supervision = SelfTraining(plan, card, record, labelling.speed, bool(plan.init) or _uses_base(plan))
+        starts_trained = bool(plan.init) or can_continue_probe(plan.recipe)
+        supervision = SelfTraining(plan, card, record, labelling.speed, starts_trained)
         if probe:
             supervision.first_stage(probe.teacher, self._init_detector())
         return supervision
@@ -164,10 +165,6 @@ def _refuse_teacher() -> NoReturn:
     raise SettingsError("The --init model is for far finer imagery, and can't teach. Leave out teacher=init.")
 
 
-def _uses_base(plan: TrainingPlan) -> bool:
-    return getattr(plan.recipe, "uses_base", False)
-
-
 def _build_task(plan: TrainingPlan, probe: Probe | None, resuming: bool) -> Task[Any]:
     """Build the plan's task with its initial weights, unless a checkpoint's are about to be loaded."""
     card, crop, init = plan.card, plan.recipe.crop, plan.init
@@ -175,7 +172,7 @@ def _build_task(plan: TrainingPlan, probe: Probe | None, resuming: bool) -> Task
     task.prepare(plan.sizes, fresh=not resuming and not init)
     if init and not resuming:
         transfer_weights(task.network, card.classes, init.folder, init.card)
-    elif probe and _uses_base(plan):
+    elif probe and can_continue_probe(plan.recipe):
         task.network.load_state_dict(probe.network.state_dict())
     multiple = task.describe()["tiling"].multiple
     if crop is None or crop % multiple:

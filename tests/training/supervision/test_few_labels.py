@@ -230,3 +230,8 @@ def test_an_object_on_two_overlapping_scenes_is_held_out_on_both_or_neither(tmp_
     shared = first.keys() & second.keys()
     assert any(first[place] for place in shared)
     assert all(first[place] == second[place] for place in shared)
+
+
+def test_a_network_that_cannot_take_the_probes_weights_learns_from_its_labels(partial, shapes, tmp_path):
+    run = train(partial, tmp_path / "run", arch="speck-s", labelling="partial", steps=200)
+    assert skyspeck.evaluate(shapes[1], model=run.folder).summary()["ap50"] > 0.8

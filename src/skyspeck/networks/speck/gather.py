@@ -75,7 +75,8 @@ def _flat_indices(first: Tensor, scale: Tensor, crops: Tensor, rows: Tensor, col
 
 def _gather(features: Tensor, indices: Tensor) -> Tensor:
     """Return the (N, K·C) features of a (B, C, H, W) map at (N, K) flat indices."""
-    return _rows(features).index_select(0, indices.flatten()).reshape(-1, indices.shape[1] * features.shape[1])
+    picked = _rows(features).index_select(0, indices.flatten())
+    return picked.reshape(-1, indices.shape[1] * features.shape[1])
 
 
 def _weighted_sum(features: Tensor, corners: Tensor, weights: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ refiner then corrects each box and its class from the features on that box's edg
 """
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -17,9 +18,11 @@ from skyspeck.models.card import ModelCard
 from skyspeck.networks.encoders import create_encoder, narrow_stem
 from skyspeck.networks.speck.boxes import BOX_VALUES, decode_boxes
 from skyspeck.networks.speck.gather import Patch, PatchGather
+from skyspeck.networks.speck.plain import PlainEncoder, conv_block
 from skyspeck.networks.speck.refiner import Refiner
 from skyspeck.networks.task import Network, Normalise
 
+PLAIN, MOBILENET = "plain", "mobilenetv4_conv_small.e2400_r224_in1k"
 STRIDE = 4
 STRIDES = (STRIDE, 8, 16)
 _MIN_HEATMAP_SCORE = 0.01
@@ -56,13 +59,16 @@ class Predictions(NamedTuple):
     unrefined: Tensor | None = None
 
 
-def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+def _create_encoder(name: str, bands: int, stem: int) -> tuple[nn.Module, Sequence[int]]:
+    if name == PLAIN:
+        return PlainEncoder(bands), PlainEncoder.widths
+    encoder, widths = create_encoder(name, bands, STRIDES)
+    narrow_stem(encoder, stem)
+    return encoder, widths
 
 
 class Speck(Network):
-    """The speck network. `encoder` is a timm name, and `stem`, `neck` and `head` are widths."""
+    """The speck network. `encoder` is `PLAIN` or a timm name, and `stem`, `neck` and `head` are widths."""
 
     class_layers: ClassVar = {"classify": (1, 0), "refiner.classify": (1, 0)}
 
@@ -70,14 +76,18 @@ class Speck(Network):
         super().__init__()
         self.oriented = card.kind == "oriented"
         self.normalise = Normalise(card.bands)
-        self.encoder, (fine, middle, coarse) = create_encoder(encoder, card.bands.count, STRIDES)
-        narrow_stem(self.encoder, stem)
-        self.top = _conv(coarse, neck, 1)
-        self.lateral = _conv(middle, neck, 1)
-        self.blend = _conv(neck, neck, 3)
+        self.encoder, (fine, middle, coarse) = _create_encoder(encoder, card.bands.count, stem)
+        self.top = conv_block(coarse, neck, 1)
+        self.coarse_heat = None
+        if encoder == PLAIN:  # It has no neck, so stride 16 adds to the heatmap directly.
+            self.coarse_heat = nn.Conv2d(coarse, 16, 1, bias=False)
+            nn.init.normal_(self.coarse_heat.weight, std=0.01)
+        else:
+            self.lateral, self.blend = conv_block(middle, neck, 1), conv_block(neck, neck, 3)
+            middle = neck
         # Saved weights know the heatmap's layer as `heat`.
-        self.heat = nn.Conv2d(neck, 4, 1)  # One value for each quarter of a stride-8 cell.
-        self.read = nn.Linear(9 * fine + 4 * neck + coarse + 9 * neck, head, bias=False)
+        self.heat = nn.Conv2d(middle, 4, 1)  # One value for each quarter of a stride-8 cell.
+        self.read = nn.Linear(9 * fine + 4 * middle + coarse + 9 * neck, head, bias=False)
         self.place = nn.Embedding(16, head)  # Where in its stride-16 cell a stride-4 cell lies.
         self.mix = nn.Sequential(
             nn.LayerNorm(head), nn.ReLU(), nn.Linear(head, head), nn.LayerNorm(head), nn.ReLU()
@@ -89,14 +99,18 @@ class Speck(Network):
         for layer, bias in ((self.heat, _PRIOR - 1), (self.classify, _PRIOR), (self.locate, 0.0)):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
-        self.refiner = Refiner(fine + neck, head, len(card.classes), self.oriented) if refine else None
+        self.refiner = Refiner(fine + middle, head, len(card.classes), self.oriented) if refine else None
 
     def maps(self, pixels: Tensor) -> FeatureMaps:
         """Run the encoder and the neck on raw (B, H, W, bands) pixels."""
         fine, middle, coarse = self.encoder(self.normalise(pixels))
         context = self.top(coarse)
-        middle = self.blend(self.lateral(middle) + F.interpolate(context, scale_factor=2.0))
-        return FeatureMaps(fine, middle, coarse, context, F.pixel_shuffle(self.heat(middle), 2))
+        if self.coarse_heat:
+            heat = self.heat(middle) + F.pixel_shuffle(self.coarse_heat(coarse), 2)
+        else:
+            middle = self.blend(self.lateral(middle) + F.interpolate(context, scale_factor=2.0))
+            heat = self.heat(middle)
+        return FeatureMaps(fine, middle, coarse, context, F.pixel_shuffle(heat, 2))
 
     def run_head(self, maps: FeatureMaps, cells: Tensor) -> Predictions:
         """Run the head and the refiner on (N, 3) cells, given as rows of crop, row and column."""
@@ -117,8 +131,9 @@ class Speck(Network):
 
     def forward(self, pixels: Tensor, min_score: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         maps = self.maps(pixels)
-        # This changes no value. Read straight from its residual sum, the map is copied twice by OpenVINO.
-        maps = maps._replace(coarse=maps.coarse.clamp(max=_ABOVE_ANY_FEATURE))
+        if not self.coarse_heat:
+            # This changes no value. Read straight from its residual sum, the map is copied twice by OpenVINO.
+            maps = maps._replace(coarse=maps.coarse.clamp(max=_ABOVE_ANY_FEATURE))
         # A cell that scores less on the heatmap could not reach `min_score` whatever the head said.
         threshold = (min_score ** (1 / _HEATMAP_POWER)).clamp(_MIN_HEATMAP_SCORE, 0.999)
         cells = (maps.heatmap[:, 0] >= (threshold / (1 - threshold)).log()).nonzero()

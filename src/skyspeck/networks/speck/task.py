@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from skyspeck.core.box_ops import Array
+from skyspeck.core.errors import SettingsError
 from skyspeck.models.card import ModelCard, Tiling
 from skyspeck.networks.encoders import create_encoder, load_pretrained, narrow_stem
 from skyspeck.networks.muon import adamw_and_muon
 from skyspeck.networks.recipe import Recipe
-from skyspeck.networks.speck.base import CREDITS, load_base
+from skyspeck.networks.speck.base import BASE_FILES, CREDITS, load_base
 from skyspeck.networks.speck.boxes import aligned_iou, angle_errors, boxes_at
-from skyspeck.networks.speck.network import STRIDES, Speck
+from skyspeck.networks.speck.network import MOBILENET, PLAIN, STRIDES, FeatureMaps, Speck
 from skyspeck.networks.speck.targets import make_targets
 from skyspeck.networks.task import Batch, Phase, Task, TrainingProgress
 
@@ -35,10 +36,10 @@ _MAX_CROP = 320
 
 
 class SpeckRecipe(Recipe):
-    """The settings of `speck` and `speck-l`."""
+    """The settings of `speck`, `speck-s` and `speck-l`."""
 
-    encoder: str = "mobilenetv4_conv_small.e2400_r224_in1k"
-    """A timm model."""
+    encoder: str = MOBILENET
+    """A timm model, or `plain`."""
     weights: str = "pretrained"
     """The initial weights: `pretrained`, `imagenet`, `none`, or a safetensors file of the encoder."""
     stem: PositiveInt = 16
@@ -56,12 +57,10 @@ class SpeckRecipe(Recipe):
 
     @property
     def uses_base(self) -> bool:
-        """Whether training starts from the base model. Networks of other shapes start from ImageNet."""
+        """Whether training starts from a base model. Networks of other shapes start from ImageNet."""
         fields = type(self).model_fields
-        return all(
-            getattr(self, key) == fields[key].default
-            for key in ("weights", "encoder", "stem", "neck", "head")
-        )
+        usual = all(getattr(self, key) == fields[key].default for key in ("weights", "stem", "neck", "head"))
+        return usual and self.encoder in BASE_FILES
 
 
 class SpeckTask(Task[SpeckRecipe]):
@@ -97,10 +96,15 @@ class SpeckTask(Task[SpeckRecipe]):
         return CREDITS if recipe.uses_base else ()
 
     def prepare(self, sizes: Array, fresh: bool) -> None:
-        """With `fresh`, load the base model. Or load the encoder's weights, and prune its stem by them."""
+        """With `fresh`, load a base model. Or load the encoder's weights, and prune its stem by them."""
         if fresh and self.recipe.uses_base:
-            load_base(self.network, self.card.bands.count)
-        elif fresh:
+            load_base(self.network, self.recipe.encoder, self.card.bands.count)
+        elif fresh and self.recipe.weights != "none" and self.recipe.encoder == PLAIN:
+            raise SettingsError(
+                "The plain encoder's only weights are its base model's, which has the default widths. Leave "
+                "out weights, stem, neck and head, or train from scratch with --set weights=none."
+            )
+        elif fresh and self.recipe.encoder != PLAIN:
             unpruned, _ = create_encoder(self.recipe.encoder, self.card.bands.count, STRIDES)
             load_pretrained(unpruned, self.recipe.encoder, self.recipe.weights)
             narrow_stem(unpruned, self.recipe.stem)
@@ -114,6 +118,7 @@ class SpeckTask(Task[SpeckRecipe]):
         """Use Muon for hidden layers, and AdamW for the first and last, depthwise kernels and vectors."""
         network = self.network
         outputs = [network.heat, network.place, network.classify, network.locate]
+        outputs += [network.coarse_heat] if network.coarse_heat else []
         outputs += [network.refiner.classify, network.refiner.locate] if network.refiner else []
         return [Phase(self, adamw_and_muon(network, outputs, self.recipe.lr, self.recipe.decay))]
 
@@ -122,8 +127,10 @@ class SpeckTask(Task[SpeckRecipe]):
         return super().lr_factor(progress) * math.sqrt(_FULL_LR_STEPS / max(progress.step, _FULL_LR_STEPS))
 
     def forward(self, batch: Batch, progress: TrainingProgress) -> dict[str, Tensor]:
+        return self.losses(batch, self.network.maps(batch.pixels))
+
+    def losses(self, batch: Batch, maps: FeatureMaps) -> dict[str, Tensor]:
         """Return a batch's weighted losses: the heatmap's (`heat`), `class`, `box` and perhaps `angle`."""
-        maps = self.network.maps(batch.pixels)
         with torch.no_grad(), torch.autocast(batch.pixels.device.type, enabled=False):
             targets = make_targets(batch)
         heatmap = maps.heatmap.float().flatten()

@@ -70,6 +70,11 @@ class Probe:
         return candidates.labelled_share(weights)
 
 
+def can_continue_probe(recipe: Recipe) -> bool:
+    """Return whether a run would start from the probe's base model, and so may take the probe's weights."""
+    return isinstance(recipe, SpeckRecipe) and recipe.uses_base and recipe.encoder == SpeckRecipe().encoder
+
+
 def train_probe(
     data: TrainingData, recipe: Recipe, max_steps: int, deadline: float, device: torch.device, seed: int
 ) -> Probe:
