@@ -7,6 +7,10 @@ from synthetic import write_coco
 
 import skyspeck
 
+# The workers fill the cores already. With torch's threads on top, training takes several times as long.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

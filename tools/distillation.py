@@ -55,6 +55,7 @@ class DistilledTask(SpeckTask):
         }
 
 
-# `task_type` looks for an architecture's task in a subpackage of `networks`.
-sys.modules["skyspeck.networks.distilled.task"] = sys.modules[__name__]
-ARCHITECTURES[DISTILLED] = ("distilled", "DistilledTask", {})
+def register() -> None:
+    """Let `train` take `DISTILLED`. It looks for an architecture's task in a subpackage of `networks`."""
+    sys.modules["skyspeck.networks.distilled.task"] = sys.modules[__name__]
+    ARCHITECTURES[DISTILLED] = ("distilled", "DistilledTask", {})

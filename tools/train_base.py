@@ -14,7 +14,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import shapely
-from distillation import DISTILLED
+from distillation import DISTILLED, register
 from numpy.random import Generator
 from safetensors.numpy import load_file, save
 from shapes import INVENTED, NAMED, Part, ellipse, paint
@@ -168,6 +168,7 @@ def bundle(run: Path, path: Path) -> None:
 
 def train(base: str, data: Path, val: Path, run: Path) -> None:
     """Train one of `BASES` on rendered scenes, and bundle it."""
+    register()
     encoder, arch, steps, settings = BASES[base]
     settings = [*SETTINGS, *settings, f"encoder={encoder}"]
     skyspeck.train(data, run, val=val, arch=arch, steps=steps, labelling="complete", set=settings)
