@@ -82,7 +82,7 @@ def _gather(features: Tensor, indices: Tensor) -> Tensor:
 def _weighted_sum(features: Tensor, corners: Tensor, weights: Tensor) -> Tensor:
     """Return the (N, P·C) sums of a (B, C, H, W) map's features at (N, P, 4) flat indices, with weights."""
     points, channels = corners.shape[1], features.shape[1]
-    if features.requires_grad and features.is_cpu:  # Twice as fast to train, but ONNX has no such operation.
+    if features.requires_grad and features.is_cpu:  # This trains faster, but ONNX has no such operation.
         corners, weights = corners.reshape(-1, 4), weights.reshape(-1, 4)
         sums = F.embedding_bag(corners, _rows(features).float(), mode="sum", per_sample_weights=weights)
     else:  # For a matrix product, OpenVINO would compile and keep a kernel for each number of points.
