@@ -7,7 +7,7 @@ from synthetic import write_coco
 
 import skyspeck
 
-# The workers fill the cores already. With torch's threads on top, training takes several times as long.
+# The workers fill the cores already. With torch's threads on top, training takes about twice as long.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -25,7 +25,7 @@ def test_points_are_sampled_as_grid_sample_does_within_and_beyond_the_maps(seed,
         sampled = F.grid_sample(features[crops], grid, padding_mode="border", align_corners=True)
         expected.append(sampled[:, :, 0].transpose(1, 2).flatten(1))
     both = PointSampler(1, 0.5)(maps, crops, x, y), torch.cat(expected, dim=1)
-    torch.testing.assert_close(*both, atol=1e-4, rtol=1e-4)
+    assert torch.allclose(*both, atol=1e-4)
     if training:
         gradients = (torch.autograd.grad(each.square().sum(), maps) for each in both)
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

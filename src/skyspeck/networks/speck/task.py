@@ -26,7 +26,7 @@ _POSITIVE_TARGET = 0.2
 _HARD_NEGATIVES = 16
 """It also learns from this many hard negatives for each crop."""
 _CELLS_MULTIPLE = 64
-"""More of them round up the head's cells, since in bfloat16 a CPU compiles kernels for each number."""
+"""Extra negatives pad the cell count to a multiple of this, as each new count compiles bfloat16 kernels."""
 _FADE_SCORE = 0.02
 """Below this score the loss on background fades out, or it would push unusual objects' scores down too."""
 _UNREFINED_WEIGHT = 0.6
